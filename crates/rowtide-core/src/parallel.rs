@@ -1,0 +1,54 @@
+//! Runs tasks on all cores while their results are consumed in order.
+
+use std::sync::Mutex;
+use std::sync::mpsc::{Receiver, sync_channel};
+use std::thread;
+
+use crate::source::Tasks;
+use crate::{ErrorKind, Result};
+
+/// The number of cores to use.
+pub fn cores() -> usize {
+    rayon::current_num_threads()
+}
+
+/// Runs `tasks` on `workers` threads and hands each result to `consume`, in order, on this thread.
+///
+/// Workers stay at most `workers` results ahead, which bounds memory. They are plain threads, so
+/// tasks may use rayon and `consume` may block.
+pub fn in_order<T: Send>(
+    workers: usize,
+    mut tasks: Tasks<'_, T>,
+    mut consume: impl FnMut(T) -> Result<()>,
+) -> Result<()> {
+    // A small job should not pay for starting threads.
+    if tasks.size_hint().1.is_some_and(|count| count <= 1) {
+        return tasks.try_for_each(|task| consume(task()?));
+    }
+    let (announce, pending) = sync_channel::<Receiver<Result<T>>>(workers.max(1));
+    let queue = Mutex::new((tasks, Some(announce)));
+    let next_task = || {
+        let mut guard = queue.lock().ok()?;
+        let (tasks, announce) = &mut *guard;
+        // Taken out so that the channel closes when the tasks end, or one of them panics here.
+        let sender = announce.take()?;
+        let task = tasks.next()?;
+        let (deliver, result) = sync_channel(1);
+        sender.send(result).ok()?;
+        *announce = Some(sender);
+        Some((task, deliver))
+    };
+    thread::scope(|scope| {
+        for _ in 0..workers.max(1) {
+            scope.spawn(|| {
+                while let Some((task, deliver)) = next_task() {
+                    // Nobody listens once the consumer has failed.
+                    let _ = deliver.send(task());
+                }
+            });
+        }
+        pending.into_iter().try_for_each(|result| {
+            consume(result.recv().map_err(|_| ErrorKind::Internal.error("a worker stopped"))??)
+        })
+    })
+}

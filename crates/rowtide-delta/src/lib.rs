@@ -1,0 +1,1 @@
+//! Rowtide's Delta Lake table: log, commits, deletion vectors and key index

@@ -1,0 +1,1 @@
+//! Keeps huge tables up to date at the cost of the change
