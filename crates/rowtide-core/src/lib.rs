@@ -1,8 +1,30 @@
-//! The flow that every Rowtide write takes.
+//! The flow that every Rowtide write takes: source, changes, shape, target.
+//!
+//! A [`source::Source`] yields [`Changes`]. The [`driver`] orders them and looks up the stored
+//! rows in a [`target::Transaction`]. A [`shape::Shape`] turns both into edits, and the target
+//! commits those. Nothing here knows a file format or a storage engine.
 
+pub mod batches;
+pub mod changes;
+pub mod convert;
+pub mod driver;
 mod error;
+pub mod fingerprint;
+mod keys;
+mod layout;
+pub mod names;
 pub mod parallel;
+mod progress;
+pub mod shape;
 pub mod source;
+pub mod spill;
+mod summary;
+pub mod target;
 pub mod types;
 
+pub use changes::{Changes, Op};
 pub use error::{Context, Error, ErrorKind, Result};
+pub use keys::Keys;
+pub use layout::{Layout, OpColumn, describe_value};
+pub use progress::Progress;
+pub use summary::{Counts, Summary};

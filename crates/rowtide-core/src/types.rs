@@ -182,3 +182,14 @@ pub fn split_arguments(text: &str) -> Vec<&str> {
     };
     text.split(at_top_level_comma).collect()
 }
+
+/// The field with each type that is not nested replaced, at any depth.
+pub fn map_leaves(field: &Field, replace: &dyn Fn(&DataType) -> DataType) -> Field {
+    let inner = |field: &FieldRef| Arc::new(map_leaves(field, replace));
+    field.clone().with_data_type(match field.data_type() {
+        DataType::Struct(members) => DataType::Struct(members.iter().map(inner).collect()),
+        DataType::List(element) => DataType::List(inner(element)),
+        DataType::Map(entries, sorted) => DataType::Map(inner(entries), *sorted),
+        leaf => replace(leaf),
+    })
+}

@@ -1,7 +1,55 @@
 //! Where changes come from.
+//!
+//! A [`RowSource`] gives rows as an input holds them. A [`Feed`] reads such inputs as changes to
+//! one table. The driver knows only [`Source`].
 
+mod binding;
+mod conform;
+mod dialect;
+mod faults;
+mod feed;
+mod new_table;
 mod rows;
 
+pub use dialect::{DEBEZIUM_OP, DEBEZIUM_POSITION, DialectName};
+pub use faults::{Reject, RejectSink};
+pub use feed::{Feed, FeedOptions};
 pub use rows::{
     Absent, CHUNK_BYTES, CHUNK_ROWS, Chunk, Misfit, RowSource, Task, Tasks, WantedColumn,
 };
+
+use crate::{Changes, Layout, Result};
+
+/// Yields changes. It knows a table's layout, and nothing else of the target.
+pub trait Source: Sync {
+    /// The layout that the table needs to take these changes, which is mostly the one that it has.
+    fn layout_for(&self, table: &Layout) -> Result<Layout>;
+
+    /// Reads the changes from the start, in input order.
+    fn read(&self, layout: &Layout) -> Result<Reading<'_>>;
+
+    /// Tells the source that all of a reading was consumed. Returns the number of rows set aside.
+    fn finish_reading(&self) -> Result<u64>;
+
+    /// Where a change came from, such as `changes.csv, line 7`.
+    fn place(&self, origin: u64) -> String;
+}
+
+/// One pass over a [`Source`].
+pub struct Reading<'a> {
+    /// What orders the changes of one key.
+    pub order: Order,
+    /// The changes, each batch with its share of the whole.
+    pub batches: Tasks<'a, (Changes, f64)>,
+}
+
+/// What orders the changes of one key.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Order {
+    /// Nothing: all are upserts, and those of one key must agree.
+    None,
+    /// Their order in the input.
+    Input,
+    /// Their positions, which are of this kind.
+    Positions(String),
+}

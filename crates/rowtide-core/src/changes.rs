@@ -1,0 +1,191 @@
+//! Changes as they travel from a source to a shape.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, BinaryViewArray, RecordBatch, UInt8Array, UInt64Array,
+};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt8Type, UInt64Type};
+
+use crate::{Layout, Result, types};
+
+/// What a change does to its key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Op {
+    /// A row from an input with no opcodes, so in no order.
+    Upsert,
+    /// An upsert that expects a new key.
+    Insert,
+    /// An upsert that expects a known key.
+    Update,
+    /// An update whose unsent values exist, and so must come from an earlier row.
+    Amend,
+    /// Removes the key's row.
+    Delete,
+    /// The row before an update. It deletes its key if the update moved the row to another.
+    Before,
+    /// Removes all rows.
+    Truncate,
+}
+
+impl Op {
+    const ALL: [Op; 7] =
+        [Op::Upsert, Op::Insert, Op::Update, Op::Amend, Op::Delete, Op::Before, Op::Truncate];
+
+    /// Whether the key has no row after this change.
+    #[inline]
+    pub fn removes(self) -> bool {
+        matches!(self, Op::Delete | Op::Before | Op::Truncate)
+    }
+}
+
+/// Rows in a table's layout, each with its op, its origin, its unsent columns and its position.
+///
+/// All of it is one Arrow batch, so sorting and spilling need no code of their own for it.
+#[derive(Debug, Clone)]
+pub struct Changes(pub(crate) RecordBatch);
+
+/// The parts of [`Changes`], each with one entry a row.
+pub struct ChangeParts {
+    /// One array for each of the layout's columns.
+    pub columns: Vec<ArrayRef>,
+    /// What each row does.
+    pub ops: Vec<Op>,
+    /// Numbers that the source can turn into places for messages.
+    pub origins: UInt64Array,
+    /// The [`ColumnSet`] that the row leaves unchanged, or NULL if it is whole.
+    pub unsent: BinaryViewArray,
+    /// Bytes that order the changes of one key, or NULL if there are none.
+    pub positions: BinaryViewArray,
+}
+
+const OWN_COLUMNS: usize = 4;
+
+impl Changes {
+    /// The schema of the batch behind changes to a table of this layout.
+    pub fn schema(layout: &Layout) -> SchemaRef {
+        let own: [_; OWN_COLUMNS] = [
+            ("op", DataType::UInt8),
+            ("origin", DataType::UInt64),
+            ("unsent", types::BINARY),
+            ("position", types::BINARY),
+        ];
+        let own = own.map(|(name, data_type)| Arc::new(Field::new(name, data_type, true)));
+        Arc::new(Schema::new(layout.schema.fields().iter().cloned().chain(own).collect::<Vec<_>>()))
+    }
+
+    /// Assembles changes. `schema` is from [`Changes::schema`].
+    pub fn new(schema: &SchemaRef, parts: ChangeParts) -> Result<Self> {
+        let ChangeParts { mut columns, ops, origins, unsent, positions } = parts;
+        columns.push(Arc::new(UInt8Array::from_iter_values(ops.into_iter().map(|op| op as u8))));
+        columns.extend([Arc::new(origins) as ArrayRef, Arc::new(unsent), Arc::new(positions)]);
+        Ok(Self(RecordBatch::try_new(schema.clone(), columns)?))
+    }
+
+    /// The number of changes.
+    pub fn len(&self) -> usize {
+        self.0.num_rows()
+    }
+
+    /// Whether there are no changes.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The values alone.
+    pub fn rows(&self, layout: &Layout) -> Result<RecordBatch> {
+        let columns = &self.0.columns()[..self.0.num_columns() - OWN_COLUMNS];
+        Ok(RecordBatch::try_new(layout.schema.clone(), columns.to_vec())?)
+    }
+
+    fn own(&self, index: usize) -> &ArrayRef {
+        self.0.column(self.0.num_columns() - OWN_COLUMNS + index)
+    }
+
+    pub(crate) fn ops(&self) -> Vec<Op> {
+        let codes = self.own(0).as_primitive::<UInt8Type>().values();
+        codes.iter().map(|&code| Op::ALL[code as usize]).collect()
+    }
+
+    pub(crate) fn origin(&self, row: usize) -> u64 {
+        self.own(1).as_primitive::<UInt64Type>().value(row)
+    }
+
+    pub(crate) fn unsent(&self) -> &BinaryViewArray {
+        self.own(2).as_binary_view()
+    }
+
+    pub(crate) fn positions(&self) -> &BinaryViewArray {
+        self.own(3).as_binary_view()
+    }
+
+    pub(crate) fn unsent_at(&self, row: usize) -> ColumnSet {
+        let unsent = self.unsent();
+        if unsent.is_null(row) {
+            ColumnSet::default()
+        } else {
+            ColumnSet::from_bits(unsent.value(row))
+        }
+    }
+}
+
+/// A set of a layout's columns, one bit each.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct ColumnSet(Vec<u8>);
+
+impl ColumnSet {
+    /// The set that [`ColumnSet::bits`] gave.
+    pub fn from_bits(bits: &[u8]) -> Self {
+        Self(bits.to_vec())
+    }
+
+    /// The set as bytes. The last is never zero.
+    pub fn bits(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// Whether `bits` hold this column.
+    #[inline]
+    pub fn bits_contain(bits: &[u8], column: usize) -> bool {
+        bits.get(column / 8).is_some_and(|byte| byte >> (column % 8) & 1 == 1)
+    }
+
+    /// Whether no column is in the set.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether this column is in the set.
+    pub fn contains(&self, column: usize) -> bool {
+        Self::bits_contain(&self.0, column)
+    }
+
+    /// The columns, ascending.
+    pub fn iter(&self) -> impl Iterator<Item = usize> {
+        (0..self.0.len() * 8).filter(|&column| self.contains(column))
+    }
+
+    /// The columns that are in both sets.
+    #[must_use]
+    pub fn intersection(&self, other: &Self) -> Self {
+        self.iter().filter(|&column| other.contains(column)).collect()
+    }
+}
+
+impl Extend<usize> for ColumnSet {
+    fn extend<I: IntoIterator<Item = usize>>(&mut self, columns: I) {
+        for column in columns {
+            self.0.resize(self.0.len().max(column / 8 + 1), 0);
+            self.0[column / 8] |= 1 << (column % 8);
+        }
+    }
+}
+
+impl FromIterator<usize> for ColumnSet {
+    fn from_iter<I: IntoIterator<Item = usize>>(columns: I) -> Self {
+        let mut set = Self::default();
+        set.extend(columns);
+        set
+    }
+}

@@ -1,0 +1,130 @@
+//! Updates that change the key and leave values unsent. Those values belong to the old key, which
+//! may be in another piece, so they are looked up before the pieces are worked on.
+
+use std::collections::HashMap;
+
+use arrow::array::{Array, UInt32Array};
+use arrow::compute::take_record_batch;
+
+use super::backlog::Backlog;
+use super::complete::{Carried, complete};
+use super::late::stale_counts;
+use super::order::Piece;
+use crate::target::{Positions, Transaction};
+use crate::{Changes, Keys, Layout, Op, Result};
+
+/// A partial row that follows the removal of another key, as the two halves of one update.
+pub(super) struct Move {
+    old_key: Vec<u8>,
+    /// The origins of the two halves.
+    removal: u64,
+    update: u64,
+    position: Option<Vec<u8>>,
+}
+
+/// Finds the moves among changes that pass in input order.
+#[derive(Default)]
+pub(super) struct Finder {
+    pub(super) found: Vec<Move>,
+    /// The last change of the batch before, if it could be a first half.
+    pending: Option<(Changes, Op)>,
+}
+
+impl Finder {
+    pub(super) fn look_at(&mut self, changes: &Changes, ops: &[Op], layout: &Layout) -> Result<()> {
+        let Some(&last_op) = ops.last() else { return Ok(()) };
+        let pending = self.pending.take();
+        if last_op.removes() {
+            let last =
+                take_record_batch(&changes.0, &UInt32Array::from(vec![ops.len() as u32 - 1]))?;
+            self.pending = Some((Changes(last), last_op));
+        }
+        let unsent = changes.unsent();
+        if unsent.null_count() == unsent.len() {
+            return Ok(());
+        }
+        let keys = Keys::encode(&layout.key_columns(&changes.0))?;
+        let pending = match &pending {
+            Some((changes, op)) => {
+                Some((changes, *op, Keys::encode(&layout.key_columns(&changes.0))?))
+            }
+            None => None,
+        };
+        let position = |changes: &Changes, row| {
+            changes.positions().is_valid(row).then(|| changes.positions().value(row).to_vec())
+        };
+        for row in (0..ops.len()).filter(|&row| unsent.is_valid(row)) {
+            let (before, at, op, old_key) = match (row.checked_sub(1), &pending) {
+                (Some(at), _) => (changes, at, ops[at], keys.get(at)),
+                (None, Some((before, op, keys))) => (*before, 0, *op, keys.get(0)),
+                (None, None) => continue,
+            };
+            // Debezium sends such an update as a delete and a create at one position.
+            let is_one_update = match (op, ops[row]) {
+                (Op::Before, Op::Update | Op::Amend) => true,
+                (Op::Delete, Op::Amend) => position(before, at) == position(changes, row),
+                _ => false,
+            };
+            if is_one_update && old_key != keys.get(row) {
+                let (removal, update) = (before.origin(at), changes.origin(row));
+                self.found.push(Move {
+                    old_key: old_key.to_vec(),
+                    removal,
+                    update,
+                    position: position(changes, row),
+                });
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The old row of each move, as it stood when the move removed it.
+pub(super) fn carried_rows(
+    backlog: &Backlog,
+    transaction: &dyn Transaction,
+    table: Option<&Positions>,
+) -> Result<Carried> {
+    let mut carried = Carried::new();
+    if backlog.moves.is_empty() {
+        return Ok(carried);
+    }
+    let mut old_keys: HashMap<u64, Piece> = HashMap::new();
+    backlog.for_each_group(|group| {
+        for own in &backlog.moves {
+            if let Some(piece) = group.piece_of(&own.old_key) {
+                old_keys.insert(own.update, group.gather(piece)?);
+            }
+        }
+        Ok(())
+    })?;
+
+    // In the order of time, since one move can take the row that another made.
+    let mut moves: Vec<&Move> = backlog.moves.iter().collect();
+    moves.sort_by_key(|own| (&own.position, own.update));
+    for own in moves {
+        let Some(mut piece) = old_keys.remove(&own.update) else { continue };
+        piece.drop_plain_befores()?;
+        let stored = transaction.find(&piece.keys)?;
+        if let Some(table) = table {
+            piece.spans[0].start +=
+                stale_counts(&piece, &stored, &transaction.recall(&piece.keys)?, table)[0];
+        }
+        let span = piece.spans[0].clone();
+        let is_removal =
+            |&row: &usize| piece.ops[row].removes() && piece.changes.origin(row) == own.removal;
+        let Some(removal) = span.clone().find(is_removal) else { continue };
+        let old_row = match (removal > span.start, stored.last()) {
+            (true, _) if piece.ops[removal - 1].removes() => continue,
+            (true, _) => complete(&piece, &stored, &carried, transaction)?.0.slice(removal - 1, 1),
+            (false, Some(found)) => {
+                let schema = transaction.layout().schema.clone();
+                let all: Vec<usize> = (0..schema.fields().len()).collect();
+                arrow::array::RecordBatch::try_new(schema, transaction.fetch(&[found.row], &all)?)?
+            }
+            (false, None) => continue,
+        };
+        carried.insert(own.update, old_row);
+    }
+    Ok(carried)
+}

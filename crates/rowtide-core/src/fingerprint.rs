@@ -1,0 +1,146 @@
+//! A 64-bit hash of a whole row, by which an unchanged row is recognised without reading it.
+//!
+//! It is the wrapping sum of one hash for each value that is not NULL, seeded by the column's
+//! name. So column order and added columns do not matter. It reaches disk: see docs/format.md.
+
+use arrow::array::{Array, ArrayRef, AsArray, GenericByteViewArray};
+use arrow::buffer::OffsetBuffer;
+use arrow::datatypes::*;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use crate::{ErrorKind, Result};
+
+/// The fingerprint of each row of `columns`, whose stable names are `names`.
+pub fn fingerprints(names: &[String], columns: &[ArrayRef]) -> Result<Vec<u64>> {
+    let mut sums = vec![0; columns.first().map_or(0, |column| column.len())];
+    for (name, column) in names.iter().zip(columns) {
+        add_column(&mut sums, column, xxh3_64(name.as_bytes()))?;
+    }
+    Ok(sums)
+}
+
+/// Sums up a set of rows, whatever their order.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Digest {
+    /// How many rows there are.
+    pub rows: u64,
+    sum: u64,
+}
+
+impl Digest {
+    /// Adds rows by their fingerprints.
+    pub fn add(&mut self, fingerprints: &[u64]) {
+        self.rows += fingerprints.len() as u64;
+        // Without mixing, two rows that swap a value would leave the sum as it was.
+        self.sum = fingerprints.iter().fold(self.sum, |sum, &row| sum.wrapping_add(mix(row)));
+    }
+}
+
+/// The SplitMix64 finaliser: a bijection, so a change to one number always shows.
+#[inline]
+fn mix(mut x: u64) -> u64 {
+    x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    x ^ (x >> 31)
+}
+
+#[inline]
+fn hash_wide(value: u128, seed: u64) -> u64 {
+    mix(value as u64 ^ mix((value >> 64) as u64 ^ seed))
+}
+
+fn add_column(sums: &mut [u64], column: &dyn Array, seed: u64) -> Result<()> {
+    macro_rules! numbers {
+        ($arrow:ty, $hash:expr) => {
+            add(sums, column, column.as_primitive::<$arrow>().values().iter().copied().map($hash))
+        };
+    }
+    let integer = |value: i64| mix(value as u64 ^ seed);
+    let float =
+        |value: f64| integer(if value.is_nan() { i64::MAX } else { value.to_bits() as i64 });
+    match column.data_type() {
+        DataType::Boolean => {
+            add(sums, column, column.as_boolean().values().iter().map(|v| integer(v.into())));
+        }
+        DataType::Int8 => numbers!(Int8Type, |v| integer(v.into())),
+        DataType::Int16 => numbers!(Int16Type, |v| integer(v.into())),
+        DataType::Int32 => numbers!(Int32Type, |v| integer(v.into())),
+        DataType::Int64 => numbers!(Int64Type, integer),
+        DataType::Date32 => numbers!(Date32Type, |v| integer(v.into())),
+        DataType::Timestamp(TimeUnit::Microsecond, _) => {
+            numbers!(TimestampMicrosecondType, integer)
+        }
+        DataType::Float32 => numbers!(Float32Type, |v| float(v.into())),
+        DataType::Float64 => numbers!(Float64Type, float),
+        DataType::Decimal128(..) => numbers!(Decimal128Type, |v| match i64::try_from(v) {
+            Ok(narrow) => integer(narrow),
+            Err(_) => hash_wide(v as u128, seed),
+        }),
+        DataType::Utf8View => add_bytes(sums, column.as_string_view(), seed),
+        DataType::BinaryView => add_bytes(sums, column.as_binary_view(), seed),
+        DataType::Struct(members) => {
+            let names: Vec<String> = members.iter().map(|member| member.name().clone()).collect();
+            let inner = fingerprints(&names, column.as_struct().columns())?;
+            add(sums, column, inner.into_iter().map(|sum| mix(sum ^ seed)));
+        }
+        DataType::List(_) => {
+            let lists = column.as_list::<i32>();
+            let in_order = |hash: u64, element: u64| mix(hash ^ seed).wrapping_add(element);
+            add_collections(sums, column, lists.offsets(), lists.values(), seed, in_order)?;
+        }
+        DataType::Map(..) => {
+            let maps = column.as_map();
+            add_collections(sums, column, maps.offsets(), maps.entries(), seed, u64::wrapping_add)?;
+        }
+        other => {
+            return Err(ErrorKind::Internal.error(format!("cannot hash values of type {other}")));
+        }
+    }
+    Ok(())
+}
+
+#[inline]
+fn add(sums: &mut [u64], column: &dyn Array, hashes: impl Iterator<Item = u64>) {
+    let pairs = sums.iter_mut().zip(hashes);
+    match column.nulls().filter(|nulls| nulls.null_count() > 0) {
+        None => pairs.for_each(|(sum, hash)| *sum = sum.wrapping_add(hash)),
+        Some(nulls) => pairs.zip(nulls).for_each(|((sum, hash), valid)| {
+            *sum = sum.wrapping_add(if valid { hash } else { 0 });
+        }),
+    }
+}
+
+fn add_bytes<T: ByteViewType>(sums: &mut [u64], column: &GenericByteViewArray<T>, seed: u64) {
+    const INLINE_BYTES: u32 = 12;
+    let buffers = column.data_buffers();
+    // A short value is all in its view: the length, then the bytes, padded with zeros.
+    let hash = |&view: &u128| match view as u32 {
+        0..=INLINE_BYTES => hash_wide(view, seed),
+        length => {
+            let (buffer, start) = ((view >> 64) as u32 as usize, (view >> 96) as usize);
+            xxh3_64_with_seed(&buffers[buffer][start..start + length as usize], seed)
+        }
+    };
+    add(sums, column, column.views().iter().map(hash));
+}
+
+fn add_collections(
+    sums: &mut [u64],
+    column: &dyn Array,
+    offsets: &OffsetBuffer<i32>,
+    items: &dyn Array,
+    seed: u64,
+    combine: impl Fn(u64, u64) -> u64,
+) -> Result<()> {
+    // A slice of a list array still holds all of the items.
+    let first = offsets[0] as usize;
+    let items = items.slice(first, offsets[offsets.len() - 1] as usize - first);
+    let mut hashes = vec![0; items.len()];
+    add_column(&mut hashes, &items, mix(seed))?;
+    let collection = |ends: &[i32]| {
+        let own = &hashes[ends[0] as usize - first..ends[1] as usize - first];
+        mix(own.iter().fold(own.len() as u64, |hash, &item| combine(hash, item)) ^ seed)
+    };
+    add(sums, column, offsets.windows(2).map(collection));
+    Ok(())
+}

@@ -1,0 +1,16 @@
+//! Lets a caller watch a long operation.
+
+/// Hears how an operation is getting on.
+pub trait Progress: Send + Sync {
+    /// A new stage has begun, such as `reading`.
+    fn stage(&self, name: &'static str);
+
+    /// The stage got through more rows, which are `share` (0 to 1) of it, or 0 if that is unknown.
+    fn advance(&self, rows: u64, share: f64);
+}
+
+/// Nobody is watching.
+impl Progress for () {
+    fn stage(&self, _: &'static str) {}
+    fn advance(&self, _: u64, _: f64) {}
+}

@@ -1,0 +1,284 @@
+//! Turns one chunk of an input into changes, finding the rows that cannot be taken.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, BinaryViewArray, BooleanArray, Int8Array, RecordBatch, UInt64Array,
+    new_null_array,
+};
+use arrow::datatypes::{DataType, SchemaRef};
+use itertools::Itertools;
+
+use super::binding::Binding;
+use super::feed::MARK_BITS;
+use super::{Chunk, Feed, Misfit, Reject, Source};
+use crate::changes::{ChangeParts, ColumnSet};
+use crate::convert::convert;
+use crate::layout::describe_value;
+use crate::names::shell_word;
+use crate::{Changes, Keys, Layout, Op, Result, batches, types};
+
+/// What is wrong with a row, and what to do about it.
+struct Fault {
+    reason: String,
+    remedy: String,
+}
+
+/// The first fault of each bad row.
+type Faults = BTreeMap<usize, Fault>;
+
+pub(super) struct Conformer<'a> {
+    feed: &'a Feed,
+    input: usize,
+    pub(super) binding: Binding,
+    layout: Arc<Layout>,
+    schema: SchemaRef,
+}
+
+impl<'a> Conformer<'a> {
+    pub(super) fn new(feed: &'a Feed, input: usize, binding: Binding, layout: Arc<Layout>) -> Self {
+        Self { feed, input, binding, schema: Changes::schema(&layout), layout }
+    }
+
+    pub(super) fn conform(&self, mut chunk: Chunk) -> Result<(Changes, f64)> {
+        let rows = chunk.marks.len();
+        for (slot, wanted) in self.binding.wanted.iter().enumerate() {
+            chunk.columns[slot] = self.convert(&mut chunk, slot, &wanted.data_type)?;
+        }
+        let mut faults = Faults::new();
+        let ops = self.ops(&chunk, &mut faults)?;
+        let positions = self.positions(&mut chunk, &ops, &mut faults)?;
+        self.check_misfits(&chunk, &ops, &mut faults);
+
+        let column = |(column, slot): (usize, &Option<usize>)| match slot {
+            Some(slot) => chunk.columns[*slot].clone(),
+            None => new_null_array(self.layout.data_type(column), rows),
+        };
+        let parts = ChangeParts {
+            columns: self.binding.columns.iter().enumerate().map(column).collect(),
+            origins: UInt64Array::from_iter_values(
+                chunk.marks.iter().map(|mark| (self.input as u64) << MARK_BITS | mark),
+            ),
+            unsent: self.unsent(&chunk, &ops),
+            ops: ops.clone(),
+            positions,
+        };
+        let changes = Changes::new(&self.schema, parts)?;
+        self.check_nulls(&changes, &changes.rows(&self.layout)?, &ops, &mut faults);
+
+        let share = chunk.share / self.feed.inputs.len() as f64;
+        if faults.is_empty() {
+            return Ok((changes, share));
+        }
+        let good: BooleanArray = (0..rows).map(|row| !faults.contains_key(&row)).collect();
+        for (row, Fault { reason, remedy }) in faults {
+            let origin = changes.origin(row);
+            let reject =
+                Reject { place: self.feed.place(origin), reason, values: self.texts(&chunk, row) };
+            self.feed.rejects.add(origin, reject, remedy)?;
+        }
+        Ok((Changes(batches::filter(&changes.0, &good)?), share))
+    }
+
+    /// One slot's values in another type. Those that do not fit join the chunk's misfits.
+    fn convert(&self, chunk: &mut Chunk, slot: usize, to: &DataType) -> Result<ArrayRef> {
+        let values = &chunk.columns[slot];
+        let converted = convert(values, to)?;
+        let wider_type = || match types::storable(values.data_type())? {
+            own if own == *to => Some(types::STRING),
+            own => Some((self.feed.common_type)(&own, to)),
+        };
+        for row in converted.misfits.iter().flat_map(|rows| rows.set_indices()) {
+            let text = describe_value(values, row);
+            let reason = Some(format!("the input has it as {}", types::name(values.data_type())));
+            chunk.misfits.push(Misfit {
+                row,
+                column: Some(slot),
+                text,
+                reason,
+                wider_type: wider_type(),
+            });
+        }
+        Ok(converted.values)
+    }
+
+    fn ops(&self, chunk: &Chunk, faults: &mut Faults) -> Result<Vec<Op>> {
+        let Some(slot) = self.binding.op else { return Ok(vec![Op::Upsert; chunk.marks.len()]) };
+        let dialect = self.binding.dialect;
+        let codes = convert(&chunk.columns[slot], &types::STRING)?.values;
+        let codes = codes.as_string_view();
+        // One-letter codes come in no order, so a table beats comparing them in turn.
+        let letters: Vec<Option<Op>> =
+            (0..128u8).map(|c| dialect.op(char::from(c).encode_utf8(&mut [0; 4]))).collect();
+        let decode = |(row, code): (usize, Option<&str>)| {
+            let op = code.and_then(|code| match code.as_bytes() {
+                [letter] => letters[*letter as usize],
+                _ => dialect.op(code),
+            });
+            op.unwrap_or_else(|| {
+                let name = &self.binding.names[slot];
+                let known = dialect.opcodes.iter().take(6).map(|(code, _)| code).join(", ");
+                let reason = match code {
+                    Some(code) => format!("column `{name}`: `{}` is not an opcode", shorten(code)),
+                    None => format!("column `{name}`: the opcode is missing"),
+                };
+                let remedy =
+                    format!("use {known}; or pass --op-column none if `{name}` is plain data");
+                faults.insert(row, Fault { reason, remedy });
+                Op::Upsert
+            })
+        };
+        Ok(codes.iter().enumerate().map(decode).collect())
+    }
+
+    fn positions(
+        &self,
+        chunk: &mut Chunk,
+        ops: &[Op],
+        faults: &mut Faults,
+    ) -> Result<BinaryViewArray> {
+        let Some(&(leading, _)) = self.binding.position.first() else {
+            return Ok(BinaryViewArray::new_null(ops.len()));
+        };
+        let mut parts = Vec::new();
+        for (slot, compared_as) in &self.binding.position {
+            parts.push(self.convert(chunk, *slot, compared_as)?);
+        }
+        for row in parts[0].nulls().iter().flat_map(|nulls| nulls.iter().positions(|valid| !valid))
+        {
+            let reason =
+                format!("column `{}`: the position is missing", self.binding.names[leading]);
+            faults
+                .entry(row)
+                .or_insert(Fault { reason, remedy: "give every change a position".into() });
+        }
+        if self.binding.dialect.removals_first {
+            parts.push(Arc::new(Int8Array::from_iter_values(
+                ops.iter().map(|op| i8::from(!op.removes())),
+            )));
+        }
+        Ok(BinaryViewArray::from_iter_values(Keys::encode(&parts)?.iter()))
+    }
+
+    fn check_misfits(&self, chunk: &Chunk, ops: &[Op], faults: &mut Faults) {
+        let binding = &self.binding;
+        let places_change = |slot| binding.position.iter().any(|(own, _)| *own == slot);
+        let is_key =
+            |slot| self.layout.key.iter().any(|&column| binding.columns[column] == Some(slot));
+        // Backwards, so that a row's first misfit is the one left. It outranks the NULL in its place.
+        for misfit in chunk.misfits.iter().rev() {
+            let matters = misfit.column.is_none_or(|slot| match ops[misfit.row] {
+                Op::Truncate => places_change(slot),
+                Op::Delete | Op::Before => places_change(slot) || is_key(slot),
+                _ => true,
+            });
+            if matters {
+                faults.insert(misfit.row, self.describe(misfit));
+            }
+        }
+    }
+
+    fn describe(&self, misfit: &Misfit) -> Fault {
+        let text = shorten(&misfit.text);
+        let Some(slot) = misfit.column else {
+            let why = misfit.reason.as_deref().unwrap_or("the row is malformed");
+            let remedy = "correct the row, or set bad rows aside with --rejects FILE".into();
+            return Fault { reason: format!("{why}: `{text}`"), remedy };
+        };
+        let name = &self.binding.names[slot];
+        let own_type = types::name(&self.binding.wanted[slot].data_type);
+        let why = misfit.reason.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();
+        let retype =
+            format!("{name}={}", types::name(misfit.wider_type.as_ref().unwrap_or(&types::STRING)));
+        let is_stored = self.binding.columns.contains(&Some(slot));
+        let command = match self.feed.defines_table || !is_stored {
+            true => format!("pass --column-type {}", shell_word(&retype)),
+            false => format!(
+                "run: rowtide alter {} --retype {}",
+                shell_word(&self.layout.table),
+                shell_word(&retype)
+            ),
+        };
+        Fault {
+            reason: format!("column `{name}`: `{text}` does not fit type {own_type}{why}"),
+            remedy: format!("correct the value, or {command}"),
+        }
+    }
+
+    fn unsent(&self, chunk: &Chunk, ops: &[Op]) -> BinaryViewArray {
+        let columns = &self.binding.columns;
+        let lacking: ColumnSet = columns.iter().positions(Option::is_none).collect();
+        // A key part that a row leaves out is NULL, not unchanged.
+        let stored_at = |slot| {
+            columns
+                .iter()
+                .position(|own| *own == Some(slot))
+                .filter(|c| !self.layout.key.contains(c))
+        };
+        let absent: Vec<_> =
+            chunk.absent.iter().filter_map(|a| Some((stored_at(a.column)?, &a.rows))).collect();
+        if lacking.is_empty() && absent.is_empty() {
+            return BinaryViewArray::new_null(ops.len());
+        }
+        let mut set = ColumnSet::default();
+        let mut unsent = arrow::array::BinaryViewBuilder::with_capacity(ops.len());
+        for (row, op) in ops.iter().enumerate() {
+            set.clone_from(&lacking);
+            set.extend(
+                absent.iter().filter(|(_, rows)| rows.value(row)).map(|(column, _)| *column),
+            );
+            unsent.append_option((!set.is_empty() && !op.removes()).then(|| set.bits()));
+        }
+        unsent.finish()
+    }
+
+    fn check_nulls(&self, changes: &Changes, rows: &RecordBatch, ops: &[Op], faults: &mut Faults) {
+        let layout = &self.layout;
+        let key = layout.key_columns(rows);
+        if !key.is_empty() && key.iter().all(|column| column.null_count() > 0) {
+            let names = layout.key.iter().map(|&column| layout.name(column)).join(", ");
+            let keyless =
+                |&row: &usize| ops[row] != Op::Truncate && key.iter().all(|c| c.is_null(row));
+            for row in (0..ops.len()).filter(keyless) {
+                let reason = format!("the key ({names}) is NULL");
+                faults
+                    .entry(row)
+                    .or_insert(Fault { reason, remedy: "give the row a key, or remove it".into() });
+            }
+        }
+        if layout.may_break_required(rows) {
+            for row in (0..ops.len()).filter(|&row| !ops[row].removes()) {
+                if let Some(name) = layout.null_in_required(rows, row, &changes.unsent_at(row)) {
+                    let reason = format!("column `{name}`: NULL is not allowed");
+                    faults.entry(row).or_insert(Fault { reason, remedy: "give it a value".into() });
+                }
+            }
+        }
+    }
+
+    /// A bad row's values as the input had them.
+    fn texts(&self, chunk: &Chunk, row: usize) -> Vec<(String, Option<String>)> {
+        let misfit =
+            |slot| chunk.misfits.iter().find(|misfit| misfit.row == row && misfit.column == slot);
+        if let Some(whole) = misfit(None) {
+            return vec![("_row".into(), Some(whole.text.clone()))];
+        }
+        let slots =
+            (0..self.binding.wanted.len()).sorted_by_key(|&slot| self.binding.wanted[slot].index);
+        let text = |slot: usize| {
+            let values = &chunk.columns[slot];
+            let own = misfit(Some(slot)).map(|misfit| misfit.text.clone());
+            own.or_else(|| values.is_valid(row).then(|| describe_value(values, row)))
+        };
+        slots.map(|slot| (self.binding.names[slot].clone(), text(slot))).collect()
+    }
+}
+
+/// Keeps a long value from drowning its message.
+fn shorten(text: &str) -> String {
+    const SHOWN: usize = 80;
+    let shown: String =
+        text.chars().take(SHOWN).map(|c| if c.is_control() { ' ' } else { c }).collect();
+    if text.chars().nth(SHOWN).is_some() { shown + "..." } else { shown }
+}

@@ -1,0 +1,177 @@
+//! Reads inputs of rows as changes to one table.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field};
+
+use super::binding::{Binding, Roles};
+use super::conform::Conformer;
+use super::dialect::{DialectName, is_op_column_name};
+use super::faults::{RejectSink, Rejects};
+use super::{Order, Reading, RowSource, Source, Task};
+use crate::names::{find_name, suggest_name};
+use crate::{ErrorKind, Layout, OpColumn, Result};
+
+/// An origin is an input's number above its row's mark.
+pub(super) const MARK_BITS: u32 = 48;
+
+const MAX_INPUTS: usize = 1 << (u64::BITS - MARK_BITS);
+
+/// How to read inputs as changes.
+#[derive(Clone, Default)]
+pub struct FeedOptions {
+    /// The input's op column, if it is not to be found by its name.
+    pub op_column: Option<OpColumn>,
+    /// The inputs' dialect, if it is not to be recognised from their columns.
+    pub dialect: Option<DialectName>,
+    /// The columns whose highest value wins for each key.
+    pub sequence_by: Vec<String>,
+    /// Input columns to leave out.
+    pub exclude: Vec<String>,
+    /// Input columns to read under another name: `(old, new)`.
+    pub rename: Vec<(String, String)>,
+    /// Types for columns that the table does not have yet, in place of the inferred ones.
+    pub column_types: Vec<(String, DataType)>,
+    /// Whether unknown columns are added to the table.
+    pub add_columns: bool,
+    /// Where bad rows go, and how many may. Without it, one bad row fails the write.
+    pub rejects: Option<(Arc<dyn RejectSink>, u64)>,
+}
+
+/// A [`Source`] over files or other inputs of rows, taken in order.
+pub struct Feed {
+    pub(super) inputs: Vec<Arc<dyn RowSource>>,
+    pub(super) options: FeedOptions,
+    /// Gives the type that holds two inferred types.
+    pub(super) common_type: fn(&DataType, &DataType) -> DataType,
+    pub(super) rejects: Rejects,
+    /// Whether this write makes the table's columns, so that a remedy can choose their types.
+    pub(super) defines_table: bool,
+}
+
+impl Feed {
+    /// Checks that the options name columns that the inputs have.
+    pub fn new(
+        inputs: Vec<Arc<dyn RowSource>>,
+        options: FeedOptions,
+        common_type: fn(&DataType, &DataType) -> DataType,
+    ) -> Result<Self> {
+        if inputs.len() > MAX_INPUTS {
+            return Err(ErrorKind::Usage
+                .error(format!("{} inputs are more than the limit of {MAX_INPUTS}", inputs.len()))
+                .with_remedy("split them over several writes"));
+        }
+        let renamed = options.rename.iter().map(|(old, _)| ("--rename", old));
+        for (option, name) in options.exclude.iter().map(|name| ("--exclude", name)).chain(renamed)
+        {
+            let known = inputs.iter().any(|input| find_name(input.column_names(), name).is_some());
+            if let (false, Some(input)) = (known, inputs.first()) {
+                return Err(ErrorKind::Usage
+                    .error(format!(
+                        "{}: {option} names `{name}`, which is not a column",
+                        input.name()
+                    ))
+                    .with_remedy(suggest_name(input.column_names(), name)));
+            }
+        }
+        let rejects = Rejects::new(options.rejects.clone());
+        Ok(Self { inputs, options, common_type, rejects, defines_table: false })
+    }
+
+    /// The op column that `layout` should remember: the chosen one, if the choice settles a doubt.
+    pub(super) fn op_column_to_remember(&self, layout: &Layout) -> Option<OpColumn> {
+        let names = layout.names();
+        let settles = |choice: &&OpColumn| {
+            names.iter().any(|name| is_op_column_name(name))
+                || matches!(choice, OpColumn::Named(name) if find_name(&names, name).is_some())
+        };
+        self.options.op_column.as_ref().filter(settles).or(layout.op_column.as_ref()).cloned()
+    }
+
+    /// The data columns of all inputs that `table` lacks, with their chosen or inferred types.
+    pub(super) fn new_columns(&self, table: &Layout, keep_sequence: bool) -> Result<Vec<Field>> {
+        let known = table.names();
+        let (mut names, mut types): (Vec<String>, Vec<DataType>) = Default::default();
+        for input in &self.inputs {
+            let roles = Roles::new(&**input, &self.options, table)?;
+            let mut new = roles.data_columns(keep_sequence);
+            new.retain(|&column| find_name(&known, &roles.names[column]).is_none());
+            for (&column, data_type) in
+                new.iter().zip(roles.types_of(&**input, &new, &self.options)?)
+            {
+                match find_name(&names, &roles.names[column]) {
+                    Some(seen) => types[seen] = (self.common_type)(&types[seen], &data_type),
+                    None => {
+                        names.push(roles.names[column].clone());
+                        types.push(data_type);
+                    }
+                }
+            }
+        }
+        Ok(names.into_iter().zip(types).map(|(name, t)| Field::new(name, t, true)).collect())
+    }
+}
+
+impl Source for Feed {
+    fn layout_for(&self, table: &Layout) -> Result<Layout> {
+        let mut layout = table.clone();
+        if self.options.add_columns {
+            layout = layout.with_columns(self.new_columns(table, false)?)?;
+        }
+        layout.op_column = self.op_column_to_remember(&layout);
+        Ok(layout)
+    }
+
+    fn read(&self, layout: &Layout) -> Result<Reading<'_>> {
+        self.rejects.restart();
+        let bind = |input: &Arc<dyn RowSource>| Binding::new(&**input, &self.options, layout);
+        let bindings: Vec<Binding> = self.inputs.iter().map(bind).collect::<Result<_>>()?;
+        let order = self.common_order(&bindings)?;
+
+        let layout = Arc::new(layout.clone());
+        let read_input = move |(number, binding): (usize, Binding)| -> super::Tasks<'_, _> {
+            let conformer = Arc::new(Conformer::new(self, number, binding, layout.clone()));
+            match self.inputs[number].read(&conformer.binding.wanted) {
+                Err(error) => Box::new(std::iter::once(Box::new(|| Err(error)) as Task<'_, _>)),
+                Ok(chunks) => Box::new(chunks.map(move |chunk| -> Task<'_, _> {
+                    let conformer = conformer.clone();
+                    Box::new(move || conformer.conform(chunk()?))
+                })),
+            }
+        };
+        // Inputs open one at a time, but a lone one is not wrapped, so that its length stays known.
+        let mut inputs = bindings.into_iter().enumerate().map(read_input);
+        let only = if inputs.len() == 1 { inputs.next() } else { None };
+        Ok(Reading { order, batches: only.unwrap_or_else(|| Box::new(inputs.flatten())) })
+    }
+
+    fn finish_reading(&self) -> Result<u64> {
+        self.rejects.deliver()
+    }
+
+    fn place(&self, origin: u64) -> String {
+        self.inputs[(origin >> MARK_BITS) as usize].place(origin & ((1 << MARK_BITS) - 1))
+    }
+}
+
+impl Feed {
+    fn common_order(&self, bindings: &[Binding]) -> Result<Order> {
+        let orders = || self.inputs.iter().zip(bindings.iter().map(|binding| &binding.order));
+        let Some((first, positioned)) =
+            orders().find(|(_, order)| matches!(order, Order::Positions(_)))
+        else {
+            let has_ops = orders().any(|(_, order)| *order == Order::Input);
+            return Ok(if has_ops { Order::Input } else { Order::None });
+        };
+        match orders().find(|(_, order)| *order != positioned) {
+            None => Ok(positioned.clone()),
+            Some((other, _)) => Err(ErrorKind::BadInput
+                .error(format!(
+                    "{} and {} do not have positions of one kind, so their changes cannot be ordered",
+                    first.name(),
+                    other.name()
+                ))
+                .with_remedy("apply them one after the other")),
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Works out the layout of a table that is made from a feed.
+
+use arrow::array::AsArray;
+use arrow::datatypes::Fields;
+
+use super::dialect::OPCODE;
+use super::{Feed, WantedColumn};
+use crate::convert::convert;
+use crate::names::{find_name, suggest_name};
+use crate::{ErrorKind, Layout, OpColumn, Result, types};
+
+impl Feed {
+    /// The layout of a new table that holds the inputs' columns.
+    pub fn define_table(&mut self, table: &str) -> Result<Layout> {
+        self.defines_table = true;
+        let mut layout = Layout::new(table, Fields::empty())?;
+        // The table does not remember this choice, since the user did not make it.
+        let plain_data = self.options.op_column.is_none() && self.op_column_holds_data()?;
+        if plain_data {
+            self.options.op_column = Some(OpColumn::None);
+        }
+        layout = layout.clone().with_columns(self.new_columns(&layout, true)?)?;
+        if layout.declared.is_empty() {
+            return Err(ErrorKind::BadInput.error("the input has no columns to store"));
+        }
+        let names = layout.names();
+        let is_known = |name: &String| {
+            find_name(&names, name).or(find_name(&self.options.sequence_by, name)).is_some()
+        };
+        if let Some((name, _)) = self.options.column_types.iter().find(|(name, _)| !is_known(name))
+        {
+            return Err(ErrorKind::Usage
+                .error(format!("--column-type names `{name}`, which is not a column"))
+                .with_remedy(suggest_name(&names, name)));
+        }
+        layout.op_column = self.op_column_to_remember(&layout).filter(|_| !plain_data);
+        Ok(layout)
+    }
+
+    /// Whether the first input has a column `op` that starts with values of which none is an opcode.
+    fn op_column_holds_data(&self) -> Result<bool> {
+        let Some(input) = self.inputs.first().filter(|_| self.options.dialect.is_none()) else {
+            return Ok(false);
+        };
+        let Some(index) = OPCODE.op_column(input.column_names()) else { return Ok(false) };
+        let first = input.read(&[WantedColumn { index, data_type: types::STRING }])?.next();
+        let Some(chunk) = first.map(|task| task()).transpose()? else { return Ok(false) };
+        let values = convert(&chunk.columns[0], &types::STRING)?.values;
+        let mut texts = values.as_string_view().iter().flatten();
+        Ok(!values.is_empty() && texts.all(|text| OPCODE.op(text).is_none()))
+    }
+}

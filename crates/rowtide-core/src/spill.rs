@@ -1,0 +1,167 @@
+//! Holds more than fits in memory, in unnamed temporary files.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::buffer::Buffer;
+use arrow::compute::{cast, concat_batches, take_record_batch};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::ipc::reader::StreamDecoder;
+use arrow::ipc::writer::StreamWriter;
+use rayon::prelude::*;
+
+use crate::batches::size_of;
+use crate::{Context, ErrorKind, Result, types};
+
+/// Bytes put aside on disk. The file is made on first use, and goes away with the process.
+#[derive(Debug, Default)]
+pub struct SpillFile(Mutex<Option<File>>);
+
+impl SpillFile {
+    /// Stores `bytes`, and tells where.
+    pub fn append(&self, bytes: &[u8]) -> Result<Range<u64>> {
+        self.with_file(|file| {
+            let start = file.seek(SeekFrom::End(0))?;
+            file.write_all(bytes)?;
+            Ok(start..start + bytes.len() as u64)
+        })
+    }
+
+    /// Reads back stored bytes.
+    pub fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        self.with_file(|file| {
+            file.seek(SeekFrom::Start(range.start))?;
+            file.read_exact(&mut bytes)
+        })?;
+        Ok(bytes)
+    }
+
+    fn with_file<T>(&self, work: impl FnOnce(&mut File) -> std::io::Result<T>) -> Result<T> {
+        let mut slot = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let file = slot.take().map_or_else(tempfile::tempfile, Ok);
+        file.and_then(|file| work(slot.insert(file)))
+            .context(ErrorKind::Storage, || {
+                format!("cannot use a temporary file in {}", std::env::temp_dir().display())
+            })
+            .map_err(|error| {
+                error.with_remedy("set TMPDIR to a folder with room, or raise --memory")
+            })
+    }
+}
+
+/// Rows sorted into numbered buckets, each keeping the order in which its rows came.
+#[derive(Debug)]
+pub struct Buckets {
+    schema: SchemaRef,
+    buckets: Vec<Bucket>,
+    /// Counts all rows since the last spill: a slice that is still held pins its whole batch.
+    pinned_bytes: usize,
+    limit: usize,
+    file: SpillFile,
+}
+
+#[derive(Debug, Default)]
+struct Bucket {
+    spilled: Vec<Range<u64>>,
+    held: Vec<RecordBatch>,
+    rows: usize,
+    bytes: usize,
+}
+
+impl Buckets {
+    /// Buckets that hold about `limit` bytes in memory.
+    pub fn new(schema: SchemaRef, limit: usize) -> Self {
+        Self { schema, buckets: Vec::new(), pinned_bytes: 0, limit, file: SpillFile::default() }
+    }
+
+    /// One more than the highest bucket used.
+    pub fn count(&self) -> usize {
+        self.buckets.len()
+    }
+
+    /// The rows and bytes in one bucket.
+    pub fn size(&self, bucket: usize) -> (usize, usize) {
+        (self.buckets[bucket].rows, self.buckets[bucket].bytes)
+    }
+
+    /// Puts each row into the bucket that `bucket_of` gives for it.
+    pub fn scatter(&mut self, rows: &RecordBatch, bucket_of: &[u32]) -> Result<()> {
+        let mut order: Vec<u32> = (0..rows.num_rows() as u32).collect();
+        order.sort_by_key(|&row| bucket_of[row as usize]);
+        let order = UInt32Array::from(order);
+        let sorted = match bucket_of.is_sorted() {
+            true => rows.clone(),
+            false => take_record_batch(rows, &order)?,
+        };
+        let mut start = 0;
+        for run in order.values().chunk_by(|&a, &b| bucket_of[a as usize] == bucket_of[b as usize])
+        {
+            let (number, slice) =
+                (bucket_of[run[0] as usize] as usize, sorted.slice(start, run.len()));
+            start += run.len();
+            self.buckets.resize_with(self.buckets.len().max(number + 1), Bucket::default);
+            let (bucket, bytes) = (&mut self.buckets[number], size_of(&slice));
+            bucket.rows += run.len();
+            bucket.bytes += bytes;
+            bucket.held.push(slice);
+            self.pinned_bytes += bytes;
+        }
+        if self.pinned_bytes > self.limit {
+            self.spill()?;
+        }
+        Ok(())
+    }
+
+    /// Moves all rows to disk.
+    pub fn spill(&mut self) -> Result<()> {
+        let compact = Arc::new(Schema::new(
+            self.schema.fields().iter().map(|f| compact(f)).collect::<Vec<_>>(),
+        ));
+        let holding = self.buckets.par_iter_mut().filter(|bucket| !bucket.held.is_empty());
+        holding.try_for_each(|bucket| -> Result<()> {
+            let rows = concat_batches(&self.schema, &std::mem::take(&mut bucket.held))?;
+            let mut writer = StreamWriter::try_new(Vec::new(), &compact)?;
+            writer.write(&cast_batch(&rows, &compact)?)?;
+            bucket.spilled.push(self.file.append(&writer.into_inner()?)?);
+            Ok(())
+        })?;
+        self.pinned_bytes = 0;
+        Ok(())
+    }
+
+    /// The rows of one bucket, read from disk as they are asked for.
+    pub fn read(&self, bucket: usize) -> impl Iterator<Item = Result<RecordBatch>> {
+        let Bucket { spilled, held, .. } = &self.buckets[bucket];
+        let load = |range: &Range<u64>| {
+            let mut bytes = Buffer::from_vec(self.file.read(range.clone())?);
+            let rows = StreamDecoder::new().decode(&mut bytes)?;
+            let rows = rows.ok_or_else(|| ErrorKind::Internal.error("spilled rows are missing"))?;
+            cast_batch(&rows, &self.schema)
+        };
+        spilled.iter().map(load).chain(held.iter().cloned().map(Ok))
+    }
+
+    /// Empties one bucket.
+    pub fn clear(&mut self, bucket: usize) {
+        self.buckets[bucket] = Bucket::default();
+    }
+}
+
+/// The field without views, which would take whole shared buffers to disk with them.
+fn compact(field: &Field) -> Field {
+    types::map_leaves(field, &|leaf| match leaf {
+        DataType::Utf8View => DataType::LargeUtf8,
+        DataType::BinaryView => DataType::LargeBinary,
+        other => other.clone(),
+    })
+}
+
+fn cast_batch(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let columns = rows.columns().iter().zip(schema.fields());
+    let columns = columns.map(|(column, field)| cast(column, field.data_type()));
+    Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?)?)
+}

@@ -1,0 +1,168 @@
+//! What the driver needs from a place that stores rows.
+
+use std::collections::BTreeMap;
+
+use arrow::array::{ArrayRef, RecordBatch};
+
+use crate::changes::ColumnSet;
+use crate::{Counts, Keys, Layout, Result};
+
+/// A table that takes writes.
+pub trait Target {
+    /// Starts a write on the table as it is now.
+    fn begin(&self) -> Result<Box<dyn Transaction>>;
+}
+
+/// One write. Its rows and positions are committed together or not at all.
+///
+/// The driver calls the `&self` methods from several threads, for disjoint keys.
+pub trait Transaction: Send + Sync {
+    /// The table's columns and key.
+    fn layout(&self) -> &Layout;
+
+    /// Takes on added columns and a remembered op column. Called before anything else.
+    fn evolve(&mut self, layout: Layout) -> Result<()>;
+
+    /// How far the table has got in its sources, to read and to advance.
+    fn positions(&mut self) -> Result<&mut Positions>;
+
+    /// The stored rows of these ascending keys, ascending by key. Sees [`Transaction::clear`].
+    fn find(&self, keys: &Keys) -> Result<Vec<Found>>;
+
+    /// These columns of stored rows, in the order given.
+    fn fetch(&self, rows: &[RowId], columns: &[usize]) -> Result<Vec<ArrayRef>>;
+
+    /// The remembered changes of these ascending keys, ascending by key and then position.
+    fn recall(&self, keys: &Keys) -> Result<Remembered>;
+
+    /// Like [`Transaction::recall`], for all the changes whose position is above `floor`.
+    fn recall_above(&self, floor: &[u8]) -> Result<(Keys, Remembered)>;
+
+    /// Removes all stored rows but `kept`, and tells how many that is.
+    fn clear(&mut self, kept: &[RowId]) -> Result<u64>;
+
+    /// Forgets all per-key positions and their kind.
+    fn forget_key_positions(&mut self) -> Result<()>;
+
+    /// Stages edits.
+    fn write(&self, edits: Edits) -> Result<()>;
+
+    /// Makes the staged edits ready to commit, and checks that no key was inserted twice.
+    fn prepare(&mut self) -> Result<Repeats>;
+
+    /// Commits what was prepared, if it changes anything.
+    fn commit(self: Box<Self>, counts: &Counts) -> Result<Commit>;
+}
+
+/// How an attempt to commit ended.
+pub enum Commit {
+    /// The table now holds the write.
+    Done {
+        /// The table's version, or `None` after a dry run on a table that does not exist.
+        version: Option<u64>,
+        /// Whether the write changed anything, or in a dry run would have.
+        changed: bool,
+    },
+    /// Another writer came first. The same work must be done in this newer transaction, which
+    /// keeps whatever still holds from the old one.
+    Again(Box<dyn Transaction>),
+}
+
+/// Where a target keeps one row. It means something only within one transaction.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RowId(pub u64);
+
+/// A stored row of a key that was looked up.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Found {
+    /// The key's index among those looked up.
+    pub key: u32,
+    /// The row. Of two rows with one key, the greater was written later.
+    pub row: RowId,
+    /// The row's fingerprint.
+    pub fingerprint: u64,
+}
+
+/// Inserts, updates and deletes of stored rows.
+#[derive(Debug, Clone)]
+pub struct Edits {
+    /// Whole rows to store.
+    pub rows: RecordBatch,
+    /// Their fingerprints.
+    pub fingerprints: Vec<u64>,
+    /// The updates among `rows`, ascending, each with the row that it replaces. The rest are inserts.
+    pub updates: Vec<(u32, RowId)>,
+    /// The rows to delete.
+    pub deletes: Vec<RowId>,
+    /// Changes to remember, and the keys that they index.
+    pub remember: (Keys, Remembered),
+}
+
+impl Edits {
+    /// Edits that only insert.
+    pub fn inserts(rows: RecordBatch, fingerprints: Vec<u64>) -> Self {
+        let (updates, deletes, remember) = Default::default();
+        Self { rows, fingerprints, updates, deletes, remember }
+    }
+}
+
+/// Keys that one write inserted more than once.
+#[derive(Debug, Clone, Default)]
+pub struct Repeats {
+    /// Rows that were dropped because they equal an earlier one.
+    pub dropped: u64,
+    /// A key that came with two different rows. The write must not be committed.
+    pub clash: Option<Vec<u8>>,
+}
+
+/// How far a table has got in its sources.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Positions {
+    /// The last position taken from each named stream.
+    pub streams: BTreeMap<String, i64>,
+    /// The kind of the per-key positions. Positions of two kinds cannot be compared.
+    pub kind: Option<String>,
+    /// The position of the newest truncate. Changes below it are stale.
+    pub floor: Option<Vec<u8>>,
+    /// Stands in for the positions of erased keys. Up to it, changes to unknown keys are stale.
+    pub erased_floor: Option<Vec<u8>>,
+    /// The streams whose positions may be ahead of the rows, since another engine restored the table.
+    pub doubted_streams: Vec<String>,
+    /// Whether the same holds for the per-key positions.
+    pub keys_doubted: bool,
+}
+
+/// For each key, the changes that its present row (or its absence) comes from.
+/// That is the newest one, and behind a partial change also those that sent the other columns.
+#[derive(Debug, Clone, Default)]
+pub struct Remembered {
+    /// For each change, the index of its key.
+    pub keys: Vec<u32>,
+    /// For each change, its position.
+    pub positions: Keys,
+    /// For each change, the columns that it left unchanged.
+    pub unsent: Vec<ColumnSet>,
+}
+
+impl Remembered {
+    /// Adds one change.
+    pub fn push(&mut self, key: usize, position: &[u8], unsent: ColumnSet) {
+        self.keys.push(key as u32);
+        self.positions.push(position);
+        self.unsent.push(unsent);
+    }
+}
+
+/// Which of one key's changes, given by their unsent columns from the newest to the oldest,
+/// still show in its row.
+pub fn still_showing<'a>(
+    newest_first: impl Iterator<Item = &'a ColumnSet>,
+) -> impl Iterator<Item = bool> {
+    newest_first.scan(None::<ColumnSet>, |unsent_since, unsent| {
+        let narrowed =
+            unsent_since.as_ref().map_or_else(|| unsent.clone(), |s| s.intersection(unsent));
+        let shows = unsent_since.as_ref() != Some(&narrowed);
+        *unsent_since = Some(narrowed);
+        Some(shows)
+    })
+}
