@@ -1,11 +1,11 @@
 //! Work on whole Arrow batches that several parts of the flow share.
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, new_null_array};
-use arrow::compute::{FilterBuilder, interleave};
-use arrow::datatypes::DataType;
+use arrow::compute::{FilterBuilder, cast, interleave};
+use arrow::datatypes::{DataType, Field};
 use rayon::prelude::*;
 
-use crate::Result;
+use crate::{Result, types};
 
 /// Below this many values, handing columns to other cores costs more than it saves.
 const PARALLEL_VALUES: usize = 64 * 1024;
@@ -41,6 +41,21 @@ pub fn filter(rows: &RecordBatch, keep: &BooleanArray) -> Result<RecordBatch> {
     let filter_column = |column| Ok(predicate.filter(rows.column(column))?);
     let columns = map_columns(rows.num_columns(), rows.num_rows(), filter_column)?;
     Ok(RecordBatch::try_new(rows.schema(), columns)?)
+}
+
+/// The type without views, in which values own their bytes.
+pub(crate) fn without_views(field: &Field) -> Field {
+    types::map_leaves(field, &|leaf| match leaf {
+        DataType::Utf8View => DataType::LargeUtf8,
+        DataType::BinaryView => DataType::LargeBinary,
+        other => other.clone(),
+    })
+}
+
+/// A copy of the values that keeps no larger buffer alive.
+pub fn detach(values: &ArrayRef) -> Result<ArrayRef> {
+    let plain = without_views(&Field::new("", values.data_type().clone(), true));
+    Ok(cast(&cast(values, plain.data_type())?, values.data_type())?)
 }
 
 /// The memory that these rows need. Arrow's own figure counts a shared buffer once for each user.

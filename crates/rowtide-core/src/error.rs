@@ -74,6 +74,21 @@ impl Error {
         self.0.kind
     }
 
+    /// The message with its causes, and the remedy on a line of its own.
+    pub fn report(&self) -> String {
+        let mut report = self.to_string();
+        for cause in std::iter::successors(std::error::Error::source(self), |cause| cause.source())
+        {
+            // Many libraries repeat a cause in their own message.
+            let text = cause.to_string();
+            if !report.contains(&text) {
+                report += &format!(": {text}");
+            }
+        }
+        report.extend(self.remedy().map(|remedy| format!("\nhelp: {remedy}")));
+        report
+    }
+
     /// What the user should do next, if that is known.
     pub fn remedy(&self) -> Option<&str> {
         self.0.remedy.as_deref()

@@ -36,6 +36,14 @@ impl Digest {
     }
 }
 
+impl std::ops::Sub for Digest {
+    type Output = Self;
+
+    fn sub(self, part: Self) -> Self {
+        Self { rows: self.rows - part.rows, sum: self.sum.wrapping_sub(part.sum) }
+    }
+}
+
 /// The SplitMix64 finaliser: a bijection, so a change to one number always shows.
 #[inline]
 fn mix(mut x: u64) -> u64 {

@@ -24,6 +24,8 @@ pub struct Layout {
     pub stable_names: Vec<String>,
     /// The key's columns. Empty if the table has no key.
     pub key: Vec<usize>,
+    /// The text columns in which the table cannot tell an empty string from NULL.
+    pub never_empty: Vec<usize>,
     /// What the table was told about its op column.
     pub op_column: Option<OpColumn>,
 }
@@ -74,6 +76,7 @@ impl Layout {
             schema: Arc::new(Schema::new(fields)),
             declared,
             key: Vec::new(),
+            never_empty: Vec::new(),
             op_column: None,
         })
     }

@@ -47,8 +47,38 @@ pub fn in_order<T: Send>(
                 }
             });
         }
-        pending.into_iter().try_for_each(|result| {
-            consume(result.recv().map_err(|_| ErrorKind::Internal.error("a worker stopped"))??)
-        })
+        pending
+            .into_iter()
+            .try_for_each(|result| consume(result.recv().map_err(|_| worker_stopped())??))
     })
+}
+
+/// Work on a thread of its own. Dropping it waits for the work, so nothing outlives its caller.
+pub struct Background<T>(Option<thread::JoinHandle<Result<T>>>);
+
+impl<T: Send + 'static> Background<T> {
+    /// Starts the work.
+    pub fn start(work: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
+        Self(Some(thread::spawn(work)))
+    }
+
+    /// Whether [`Background::wait`] would return at once.
+    pub fn is_finished(&self) -> bool {
+        self.0.as_ref().is_none_or(thread::JoinHandle::is_finished)
+    }
+
+    /// Waits for the result.
+    pub fn wait(mut self) -> Result<T> {
+        self.0.take().and_then(|work| work.join().ok()).ok_or_else(worker_stopped)?
+    }
+}
+
+impl<T> Drop for Background<T> {
+    fn drop(&mut self) {
+        let _ = self.0.take().map(thread::JoinHandle::join);
+    }
+}
+
+fn worker_stopped() -> crate::Error {
+    ErrorKind::Internal.error("a worker stopped")
 }

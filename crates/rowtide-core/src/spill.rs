@@ -8,13 +8,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::buffer::Buffer;
 use arrow::compute::{cast, concat_batches, take_record_batch};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{Schema, SchemaRef};
 use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 use rayon::prelude::*;
 
-use crate::batches::size_of;
-use crate::{Context, ErrorKind, Result, types};
+use crate::batches::{size_of, without_views};
+use crate::{Context, ErrorKind, Result};
 
 /// Bytes put aside on disk. The file is made on first use, and goes away with the process.
 #[derive(Debug, Default)]
@@ -93,33 +93,40 @@ impl Buckets {
         let mut order: Vec<u32> = (0..rows.num_rows() as u32).collect();
         order.sort_by_key(|&row| bucket_of[row as usize]);
         let order = UInt32Array::from(order);
-        let sorted = match bucket_of.is_sorted() {
-            true => rows.clone(),
-            false => take_record_batch(rows, &order)?,
-        };
+        let sorted = take_record_batch(rows, &order)?;
         let mut start = 0;
         for run in order.values().chunk_by(|&a, &b| bucket_of[a as usize] == bucket_of[b as usize])
         {
-            let (number, slice) =
-                (bucket_of[run[0] as usize] as usize, sorted.slice(start, run.len()));
+            self.hold(bucket_of[run[0] as usize] as usize, sorted.slice(start, run.len()));
             start += run.len();
-            self.buckets.resize_with(self.buckets.len().max(number + 1), Bucket::default);
-            let (bucket, bytes) = (&mut self.buckets[number], size_of(&slice));
-            bucket.rows += run.len();
-            bucket.bytes += bytes;
-            bucket.held.push(slice);
-            self.pinned_bytes += bytes;
         }
-        if self.pinned_bytes > self.limit {
-            self.spill()?;
-        }
-        Ok(())
+        self.spill_if_full()
+    }
+
+    /// Puts all of `rows` into one bucket.
+    pub fn push(&mut self, bucket: usize, rows: RecordBatch) -> Result<()> {
+        self.hold(bucket, rows);
+        self.spill_if_full()
+    }
+
+    fn hold(&mut self, bucket: usize, rows: RecordBatch) {
+        self.buckets.resize_with(self.buckets.len().max(bucket + 1), Bucket::default);
+        let (bucket, bytes) = (&mut self.buckets[bucket], size_of(&rows));
+        bucket.rows += rows.num_rows();
+        bucket.bytes += bytes;
+        bucket.held.push(rows);
+        self.pinned_bytes += bytes;
+    }
+
+    fn spill_if_full(&mut self) -> Result<()> {
+        if self.pinned_bytes > self.limit { self.spill() } else { Ok(()) }
     }
 
     /// Moves all rows to disk.
     pub fn spill(&mut self) -> Result<()> {
+        // Views would take whole shared buffers to disk with them.
         let compact = Arc::new(Schema::new(
-            self.schema.fields().iter().map(|f| compact(f)).collect::<Vec<_>>(),
+            self.schema.fields().iter().map(|f| without_views(f)).collect::<Vec<_>>(),
         ));
         let holding = self.buckets.par_iter_mut().filter(|bucket| !bucket.held.is_empty());
         holding.try_for_each(|bucket| -> Result<()> {
@@ -148,16 +155,10 @@ impl Buckets {
     /// Empties one bucket.
     pub fn clear(&mut self, bucket: usize) {
         self.buckets[bucket] = Bucket::default();
+        if self.buckets.iter().all(|bucket| bucket.held.is_empty()) {
+            self.pinned_bytes = 0;
+        }
     }
-}
-
-/// The field without views, which would take whole shared buffers to disk with them.
-fn compact(field: &Field) -> Field {
-    types::map_leaves(field, &|leaf| match leaf {
-        DataType::Utf8View => DataType::LargeUtf8,
-        DataType::BinaryView => DataType::LargeBinary,
-        other => other.clone(),
-    })
 }
 
 fn cast_batch(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {

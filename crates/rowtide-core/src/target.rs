@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use arrow::array::{ArrayRef, RecordBatch};
+use serde::{Deserialize, Serialize};
 
 use crate::changes::ColumnSet;
 use crate::{Counts, Keys, Layout, Result};
@@ -115,8 +116,8 @@ pub struct Repeats {
     pub clash: Option<Vec<u8>>,
 }
 
-/// How far a table has got in its sources.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+/// How far a table has got in its sources. Targets store it under these member names.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Positions {
     /// The last position taken from each named stream.
     pub streams: BTreeMap<String, i64>,

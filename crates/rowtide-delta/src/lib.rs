@@ -1,1 +1,43 @@
-//! Rowtide's Delta Lake table: log, commits, deletion vectors and key index
+//! A Delta Lake table that is changed at the cost of the change.
+//!
+//! A commit masks old rows in deletion vectors and appends the new ones; a key index says where
+//! the old ones are. From the bottom up: `store` holds files, `log` versions, `definition` what a
+//! table is, `data` its rows, `runs` the sorted files behind `index` and `state`, `write` makes
+//! commits, and `upkeep` keeps all of it small.
+
+mod adopt;
+mod alter;
+mod data;
+mod definition;
+mod history;
+mod index;
+mod log;
+mod runs;
+mod sealed;
+mod state;
+mod store;
+mod table;
+mod upkeep;
+mod version;
+mod view;
+mod write;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use adopt::{Adopted, Adoption, Confirm};
+pub use alter::{Alteration, Altered};
+pub use definition::Design;
+pub use history::CommitRecord;
+pub use table::{At, Table};
+pub use upkeep::{Checked, DEFAULT_RETENTION, Optimized, Vacuumed};
+pub use version::{ColumnInfo, Info, Version};
+pub use write::{WriteOptions, Writer};
+
+fn now_millis() -> i64 {
+    chrono::Utc::now().timestamp_millis()
+}
+
+/// A panic elsewhere fails that operation; the caches behind these locks stay sound.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -247,6 +247,18 @@ impl<'a> Conformer<'a> {
                     .or_insert(Fault { reason, remedy: "give the row a key, or remove it".into() });
             }
         }
+        for &column in &layout.never_empty {
+            let texts = rows.column(column).as_string_view().iter();
+            for row in texts.positions(|text| text == Some("")).filter(|&row| !ops[row].removes()) {
+                let reason = format!(
+                    "column `{}`: a partition cannot be the empty string, which Delta Lake reads as NULL",
+                    layout.name(column)
+                );
+                faults
+                    .entry(row)
+                    .or_insert(Fault { reason, remedy: "use NULL or some text".into() });
+            }
+        }
         if layout.may_break_required(rows) {
             for row in (0..ops.len()).filter(|&row| !ops[row].removes()) {
                 if let Some(name) = layout.null_in_required(rows, row, &changes.unsent_at(row)) {

@@ -1,0 +1,81 @@
+//! Fetches rows by their position, reading only the pages that hold them.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, new_empty_array};
+use arrow::compute::interleave;
+use itertools::Itertools;
+use parquet::arrow::arrow_reader::RowSelection;
+use rayon::prelude::*;
+use rowtide_core::target::RowId;
+use rowtide_core::{ErrorKind, Result, batches};
+
+use crate::view::{View, place_of};
+
+/// The `columns` of `rows`, in the order given. The rows must be distinct.
+pub(crate) fn fetch(view: &View, rows: &[RowId], columns: &[usize]) -> Result<Vec<ArrayRef>> {
+    if rows.is_empty() {
+        return Ok(columns
+            .iter()
+            .map(|&column| new_empty_array(view.definition.layout.data_type(column)))
+            .collect());
+    }
+    let mut sorted: Vec<(RowId, usize)> = rows.iter().copied().zip(0..).collect();
+    sorted.sort_unstable();
+    let by_file = sorted.par_chunk_by(|a, b| place_of(a.0).0 == place_of(b.0).0);
+    let parts: Vec<Vec<Vec<ArrayRef>>> =
+        by_file.map(|own| fetch_from_file(view, own, columns)).collect::<Result<_>>()?;
+    let parts: Vec<Vec<ArrayRef>> = parts.into_iter().flatten().collect();
+
+    let mut sources = vec![(0, 0); rows.len()];
+    let fetched = parts
+        .iter()
+        .enumerate()
+        .flat_map(|(part, own)| (0..own[0].len()).map(move |row| (part, row)));
+    if fetched.clone().count() != rows.len() {
+        return Err(ErrorKind::Damaged.error("a data file has fewer rows than the index says"));
+    }
+    sorted.iter().zip(fetched).for_each(|(&(_, wanted_at), source)| sources[wanted_at] = source);
+    batches::map_columns(columns.len(), rows.len(), |column| {
+        Ok(interleave(
+            &parts.iter().map(|part| part[column].as_ref()).collect::<Vec<&dyn Array>>(),
+            &sources,
+        )?)
+    })
+}
+
+/// One part for each row group that holds any of the ascending `rows`.
+fn fetch_from_file(
+    view: &View,
+    rows: &[(RowId, usize)],
+    columns: &[usize],
+) -> Result<Vec<Vec<ArrayRef>>> {
+    let number = place_of(rows[0].0).0;
+    let file = view.open_file(number)?;
+    let groups = file.row_groups();
+    let group_of = |row: &u64| groups.partition_point(|group| group.end <= *row);
+    let in_file = rows
+        .iter()
+        .map(|(row, _)| place_of(*row).1)
+        .filter(|&row| row < file.rows())
+        .chunk_by(group_of);
+    let (numbers, wanted): (Vec<usize>, Vec<Vec<u64>>) =
+        in_file.into_iter().map(|(group, rows)| (group, rows.collect())).unzip();
+
+    let projection =
+        Arc::new(file.project(&view.definition, &view.files[number].add.partition_values, columns));
+    let file = file.with_page_locations(&numbers, &projection)?;
+    let read = |(&group, rows): (&usize, &Vec<u64>)| {
+        let within = |row: u64| (row - groups[group].start) as usize;
+        let ranges = rows.iter().map(|&row| within(row)..within(row) + 1);
+        let selection = RowSelection::from_consecutive_ranges(ranges, within(groups[group].end));
+        let batches = file.read(projection.clone(), group, Some(selection), rows.len())?;
+        // Text points into its pages, and those would add up to the whole table.
+        batches
+            .map(|columns| columns?.iter().map(batches::detach).collect())
+            .collect::<Result<Vec<_>>>()
+    };
+    let parts: Vec<Vec<Vec<ArrayRef>>> =
+        numbers.par_iter().zip(&wanted).map(read).collect::<Result<_>>()?;
+    Ok(parts.into_iter().flatten().collect())
+}

@@ -1,0 +1,102 @@
+//! The table properties that Rowtide keeps or obeys.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rowtide_core::{ErrorKind, OpColumn, Result};
+
+use super::Design;
+use crate::log::actions::to_json;
+
+const FORMAT: &str = "rowtide.format";
+const KEY: &str = "rowtide.key";
+const SHAPE: &str = "rowtide.shape";
+const OP_COLUMN: &str = "rowtide.opColumn";
+const RETAIN: &str = "rowtide.retain";
+const DELETION_VECTORS: &str = "delta.enableDeletionVectors";
+
+const KNOWN_FORMAT: &str = "1";
+const KNOWN_SHAPE: &str = "current";
+
+/// A commit's cost grows with the number of files that it touches, so they are large.
+const FILE_BYTES: u64 = 256 << 20;
+const CHECKPOINT_INTERVAL: u64 = 100;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Settings {
+    pub(crate) adopted: bool,
+    pub(crate) key: Vec<String>,
+    pub(crate) op_column: Option<OpColumn>,
+    pub(crate) retain: Option<Duration>,
+    pub(crate) masks_rows: bool,
+    pub(crate) maps_columns: bool,
+    pub(crate) maps_columns_by_id: bool,
+    pub(crate) append_only: bool,
+    pub(crate) feeds_changes: bool,
+    pub(crate) file_bytes: u64,
+    pub(crate) checkpoint_interval: u64,
+}
+
+impl Settings {
+    pub(super) fn read(table: &str, properties: &BTreeMap<String, String>) -> Result<Self> {
+        let get = |name: &str| properties.get(name).map(String::as_str);
+        for (name, known) in [(FORMAT, KNOWN_FORMAT), (SHAPE, KNOWN_SHAPE)] {
+            if let Some(value) = get(name).filter(|value| *value != known) {
+                return Err(ErrorKind::Unsupported
+                    .error(format!(
+                        "{table} has {name} = {value}, which this Rowtide does not know"
+                    ))
+                    .with_remedy("upgrade Rowtide"));
+            }
+        }
+        let invalid = |name: &str| {
+            ErrorKind::Damaged.error(format!("{table} has an invalid property {name}"))
+        };
+        let is = |name, value: &str| get(name).is_some_and(|own| own.eq_ignore_ascii_case(value));
+        let positive = |name| {
+            get(name)?.parse::<bytesize::ByteSize>().ok().map(|size| size.0).filter(|&n| n > 0)
+        };
+        let maps_columns_by_id = is("delta.columnMapping.mode", "id");
+        Ok(Self {
+            adopted: get(FORMAT).is_some(),
+            key: get(KEY)
+                .map(serde_json::from_str)
+                .transpose()
+                .map_err(|_| invalid(KEY))?
+                .unwrap_or_default(),
+            op_column: get(OP_COLUMN).map(OpColumn::from),
+            retain: get(RETAIN)
+                .map(humantime::parse_duration)
+                .transpose()
+                .map_err(|_| invalid(RETAIN))?,
+            masks_rows: is(DELETION_VECTORS, "true"),
+            maps_columns: maps_columns_by_id || is("delta.columnMapping.mode", "name"),
+            maps_columns_by_id,
+            append_only: is("delta.appendOnly", "true"),
+            feeds_changes: is("delta.enableChangeDataFeed", "true"),
+            file_bytes: positive("delta.targetFileSize").unwrap_or(FILE_BYTES),
+            checkpoint_interval: positive("delta.checkpointInterval")
+                .unwrap_or(CHECKPOINT_INTERVAL),
+        })
+    }
+
+    pub(super) fn write(design: &Design, properties: &mut BTreeMap<String, String>) -> Result<()> {
+        let layout = &design.layout;
+        let key: Vec<&str> = layout.key.iter().map(|&column| layout.name(column)).collect();
+        let own = [
+            (FORMAT, Some(KNOWN_FORMAT.into())),
+            (SHAPE, Some(KNOWN_SHAPE.into())),
+            (KEY, Some(to_json(&key)?)),
+            (OP_COLUMN, layout.op_column.as_ref().map(|choice| choice.as_str().into())),
+            (RETAIN, design.retain.map(|retain| humantime::format_duration(retain).to_string())),
+            (DELETION_VECTORS, Some("true".into())),
+        ];
+        for (name, value) in own {
+            match value {
+                Some(value) => properties.insert(name.into(), value),
+                None => properties.remove(name),
+            };
+        }
+        Ok(())
+    }
+}

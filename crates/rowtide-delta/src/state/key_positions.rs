@@ -1,0 +1,228 @@
+//! Per-key positions, deletes included, as runs.
+//!
+//! An entry's key is the row's key followed by the position, so a prefix search finds a key's
+//! changes. Its values are the length of the row's key, and the number of its set of unsent columns.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use rowtide_core::changes::ColumnSet;
+use rowtide_core::driver::workers;
+use rowtide_core::target::{Remembered, still_showing};
+use rowtide_core::{Keys, Layout, Result};
+
+use super::{FOLDER, State, damaged};
+use crate::runs::{Entries, Leaves, Merge, Pieces, Run, RunWriter, Sorted, smallest_worth_merging};
+use crate::store::{Durability, Uncommitted};
+use crate::view::View;
+
+/// Each run costs each positioned write a search.
+const MAX_RUNS: usize = 8;
+
+/// The per-key positions of one version.
+pub(crate) struct KeyPositions {
+    table: String,
+    /// The smallest first.
+    runs: Vec<Run<()>>,
+    sets: Vec<ColumnSet>,
+}
+
+fn sets_of(state: &State, layout: &Layout) -> Vec<ColumnSet> {
+    let columns = |names: &Vec<String>| {
+        (0..layout.stable_names.len())
+            .filter(|&c| names.contains(&layout.stable_names[c]))
+            .collect()
+    };
+    [ColumnSet::default()].into_iter().chain(state.unsent_sets.iter().map(columns)).collect()
+}
+
+impl KeyPositions {
+    pub(crate) fn open(view: &View, state: &State, layout: &Layout) -> Result<Self> {
+        let (store, table) = (&*view.table.store, &view.table.name);
+        let open = |(path, size): &(String, u64)| {
+            Run::open(store, path, *size).map_err(damaged(table, path))
+        };
+        let mut runs: Vec<Run<()>> = state.runs.iter().map(open).collect::<Result<_>>()?;
+        runs.sort_by_key(Run::entries);
+        crate::runs::forget_cached_blocks(store, FOLDER, |path| {
+            state.runs.iter().all(|(own, _)| own != path)
+        });
+        Ok(Self { table: table.clone(), runs, sets: sets_of(state, layout) })
+    }
+
+    pub(crate) fn verify(&self) -> Result<()> {
+        self.runs.iter().try_for_each(|run| run.verify().map_err(damaged(&self.table, &run.path)))
+    }
+
+    pub(crate) fn recall(&self, keys: &Keys) -> Result<Remembered> {
+        let (mut found, mut positions, mut entry) = (Vec::new(), Keys::default(), Vec::new());
+        for run in &self.runs {
+            let searched = run.search(keys, 0..keys.len(), |key, hit| {
+                hit.key(&mut entry);
+                found.push((key, positions.len(), hit.values()[1] as usize));
+                positions.push(&entry[keys.get(key).len()..]);
+            });
+            searched.map_err(damaged(&self.table, &run.path))?;
+        }
+        found.sort_by_key(|&(key, position, _)| (key, positions.get(position)));
+        let mut remembered = Remembered::default();
+        found.into_iter().for_each(|(key, position, set)| {
+            remembered.push(key, positions.get(position), self.sets[set].clone())
+        });
+        Ok(remembered)
+    }
+
+    pub(crate) fn recall_above(&self, floor: &[u8], memory: usize) -> Result<(Keys, Remembered)> {
+        let (mut keys, mut remembered) = (Keys::default(), Remembered::default());
+        let merge = Merge {
+            sources: &self.sorted(self.runs.len())?,
+            renumber: &|_, length| Some(length),
+            workers: workers(memory),
+        };
+        let merged = merge.for_each(Ok, |entries| {
+            for (at, (key, position)) in
+                split(&entries).enumerate().filter(|(_, (_, position))| *position > floor)
+            {
+                if keys.is_empty() || keys.get(keys.len() - 1) != key {
+                    keys.push(key);
+                }
+                remembered.push(
+                    keys.len() - 1,
+                    position,
+                    self.sets[entries.values[at][1] as usize].clone(),
+                );
+            }
+            Ok(())
+        });
+        merged.map_err(damaged(&self.table, FOLDER))?;
+        Ok((keys, remembered))
+    }
+
+    fn sorted(&self, smallest: usize) -> Result<Vec<Sorted>> {
+        self.runs[..smallest]
+            .iter()
+            .map(|run| Sorted::of_run(run).map_err(damaged(&self.table, &run.path)))
+            .collect()
+    }
+}
+
+/// Each entry's key and position.
+fn split(entries: &Entries) -> impl Iterator<Item = (&[u8], &[u8])> {
+    entries
+        .keys
+        .iter()
+        .zip(&entries.values)
+        .map(|(entry, [length, _])| entry.split_at(*length as usize))
+}
+
+/// Tells, for ascending keys, which have a live row.
+pub(crate) type HasRow<'a> = &'a (dyn Fn(&Keys) -> Result<Vec<bool>> + Sync);
+
+/// The positions that one write adds.
+pub(crate) struct NewPositions {
+    memory: usize,
+    pieces: Pieces,
+    sorted: Vec<Sorted>,
+    sets: Vec<ColumnSet>,
+    numbers: HashMap<ColumnSet, u64>,
+}
+
+impl NewPositions {
+    pub(crate) fn new(state: &State, layout: &Layout, memory: usize) -> Self {
+        let sets = sets_of(state, layout);
+        let numbers = sets.iter().cloned().zip(0..).collect();
+        Self { memory, pieces: Pieces::new(memory / 16), sorted: Vec::new(), sets, numbers }
+    }
+
+    pub(crate) fn add(&mut self, keys: &Keys, changes: &Remembered) -> Result<()> {
+        let (mut entries, mut entry) = (Entries::default(), Vec::new());
+        for ((&key, position), unsent) in
+            changes.keys.iter().zip(changes.positions.iter()).zip(&changes.unsent)
+        {
+            let key = keys.get(key as usize);
+            entry.clear();
+            entry.extend_from_slice(key);
+            entry.extend_from_slice(position);
+            entries.push(&entry, [key.len() as u64, self.number_of(unsent)]);
+        }
+        self.sorted.push(self.pieces.keep(Leaves::encode(&entries))?);
+        Ok(())
+    }
+
+    fn number_of(&mut self, unsent: &ColumnSet) -> u64 {
+        if unsent.is_empty() {
+            return 0;
+        }
+        *self.numbers.entry(unsent.clone()).or_insert_with(|| {
+            self.sets.push(unsent.clone());
+            self.sets.len() as u64 - 1
+        })
+    }
+
+    /// Writes one run, with as many of the `old` ones merged in as is due, and notes it in `state`.
+    /// With `has_row`, all are merged, and the keys that have no row give way to one floor.
+    pub(crate) fn write(
+        self,
+        old: &KeyPositions,
+        state: &mut State,
+        layout: &Layout,
+        has_row: Option<HasRow>,
+        output: &Arc<Uncommitted>,
+    ) -> Result<()> {
+        let merged = match has_row {
+            Some(_) => old.runs.len(),
+            None if old.runs.len() >= MAX_RUNS => {
+                smallest_worth_merging(old.runs.iter().map(Run::entries))
+            }
+            None => 0,
+        };
+        let mut sources = old.sorted(merged)?;
+        sources.extend(self.sorted);
+        let erased_floor = std::sync::Mutex::new(state.positions.erased_floor.clone());
+        let refine = |entries: Entries| {
+            if merged == 0 {
+                return Ok(entries);
+            }
+            let mut keys = Keys::default();
+            split(&entries).for_each(|(key, _)| keys.push(key));
+            let (keys, spans) = keys.distinct();
+            let has_row = has_row.map(|has_row| has_row(&keys)).transpose()?;
+            let mut kept = Vec::with_capacity(entries.len());
+            for (key, span) in spans.into_iter().enumerate() {
+                if has_row.as_ref().is_some_and(|has_row| !has_row[key]) {
+                    let position = entries.keys.get(span.end - 1)[keys.get(key).len()..].to_vec();
+                    let mut floor = crate::lock(&erased_floor);
+                    *floor = floor.take().max(Some(position));
+                    continue;
+                }
+                let first = kept.len();
+                let shows = still_showing(
+                    span.clone().rev().map(|at| &self.sets[entries.values[at][1] as usize]),
+                );
+                kept.extend(
+                    span.rev().zip(shows).filter(|(_, shows)| *shows).map(|(at, _)| at as u32),
+                );
+                kept[first..].reverse();
+            }
+            Ok(entries.take(&kept))
+        };
+
+        let path = format!("{FOLDER}/{}.run", uuid::Uuid::new_v4().simple());
+        let mut writer = RunWriter::new(output.create(&path, Durability::Durable)?);
+        let merge = Merge {
+            sources: &sources,
+            renumber: &|_, length| Some(length),
+            workers: workers(self.memory),
+        };
+        merge.write(&mut writer, refine).map_err(damaged(&old.table, FOLDER))?;
+
+        state.runs.retain(|(path, _)| old.runs[..merged].iter().all(|run| run.path != *path));
+        state.runs.push((path, writer.finish(())?));
+        state.positions.erased_floor = crate::lock(&erased_floor).take();
+        let names = |set: &ColumnSet| {
+            set.iter().map(|column| layout.stable_names[column].clone()).collect()
+        };
+        state.unsent_sets = self.sets[1..].iter().map(names).collect();
+        Ok(())
+    }
+}

@@ -1,0 +1,288 @@
+//! A table in an object store.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock};
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::aws::AmazonS3Builder;
+use object_store::azure::MicrosoftAzureBuilder;
+use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt, ObjectStoreScheme, PutMode, WriteMultipart};
+use rowtide_core::{Context, Error, ErrorKind, Result};
+use tokio::runtime::Runtime;
+use url::Url;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Durability, Listed, REMOTE_GAP, Reader, Store, Upload, missing, read_joined};
+
+const CONCURRENT_READS: usize = 32;
+
+/// Smaller files go up in one request.
+const PART_BYTES: usize = 8 << 20;
+const CONCURRENT_PARTS: usize = 4;
+
+/// Started on first use, so a local table never pays for it.
+static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(Runtime::new);
+
+fn runtime() -> Result<&'static Runtime> {
+    RUNTIME.as_ref().map_err(|cause| {
+        ErrorKind::Internal.error("cannot start the network runtime").with_cause(cause)
+    })
+}
+
+/// Waits for a request. Unlike `Runtime::block_on`, this also works for a caller that is async.
+fn wait<T>(request: impl Future<Output = T>) -> Result<T> {
+    let _inside = runtime()?.enter();
+    Ok(futures::executor::block_on(tokio::task::unconstrained(request)))
+}
+
+#[derive(Clone)]
+pub(crate) struct Remote {
+    store: Arc<dyn ObjectStore>,
+    url: Url,
+    root: Path,
+    block_cache: Option<PathBuf>,
+}
+
+/// One object.
+struct Object {
+    remote: Remote,
+    path: Path,
+}
+
+impl Remote {
+    /// Connects with the credentials and settings in each store's usual environment variables.
+    pub(crate) fn from_env(url: Url) -> Result<Self> {
+        let unknown = || {
+            ErrorKind::Usage
+                .error(format!("`{}://` is not a kind of store that holds tables", url.scheme()))
+                .with_remedy("use a path, or an s3://, gs://, az:// or abfss:// URL")
+        };
+        let (scheme, root) = ObjectStoreScheme::parse(&url).map_err(|_| unknown())?;
+        let unusable = || format!("cannot set up the store for {url}");
+        let store: Arc<dyn ObjectStore> = match scheme {
+            ObjectStoreScheme::AmazonS3 => Arc::new(
+                AmazonS3Builder::from_env()
+                    .with_url(url.as_str())
+                    .build()
+                    .context(ErrorKind::Usage, unusable)?,
+            ),
+            ObjectStoreScheme::GoogleCloudStorage => Arc::new(
+                GoogleCloudStorageBuilder::from_env()
+                    .with_url(url.as_str())
+                    .build()
+                    .context(ErrorKind::Usage, unusable)?,
+            ),
+            ObjectStoreScheme::MicrosoftAzure => Arc::new(
+                MicrosoftAzureBuilder::from_env()
+                    .with_url(url.as_str())
+                    .build()
+                    .context(ErrorKind::Usage, unusable)?,
+            ),
+            _ => return Err(unknown()),
+        };
+        let mut remote = Self::new(store, url, root);
+        let caches = std::env::var_os("ROWTIDE_CACHE_DIR")
+            .map(PathBuf::from)
+            .or_else(|| Some(dirs::cache_dir()?.join("rowtide")));
+        let own = format!("blocks/{:016x}", xxh3_64(remote.url.as_str().as_bytes()));
+        remote.block_cache = caches.map(|caches| caches.join(own));
+        Ok(remote)
+    }
+
+    pub(crate) fn new(store: Arc<dyn ObjectStore>, mut url: Url, root: Path) -> Self {
+        if !url.path().ends_with('/') {
+            url.set_path(&format!("{}/", url.path()));
+        }
+        Self { store, url, root, block_cache: None }
+    }
+
+    fn object(&self, path: &str) -> Result<Object> {
+        let path = Path::parse(format!("{}/{path}", self.root));
+        let path =
+            path.context(ErrorKind::Unsupported, || "the store cannot name a file of this table")?;
+        Ok(Object { remote: self.clone(), path })
+    }
+}
+
+impl Object {
+    fn name(&self) -> String {
+        let relative =
+            self.path.as_ref().strip_prefix(self.remote.root.as_ref()).unwrap_or_default();
+        format!("{}{}", self.remote.url, relative.trim_start_matches('/'))
+    }
+
+    fn failed(&self, action: &'static str) -> impl FnOnce(object_store::Error) -> Error {
+        move |cause| {
+            ErrorKind::Storage.error(format!("cannot {action} {}", self.name())).with_cause(cause)
+        }
+    }
+}
+
+impl Store for Remote {
+    fn get(&self, path: &str) -> Result<Option<Bytes>> {
+        let object = self.object(path)?;
+        match wait(async { self.store.get(&object.path).await?.bytes().await })? {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            bytes => Ok(Some(bytes.map_err(object.failed("read"))?)),
+        }
+    }
+
+    fn open(&self, path: &str) -> Result<Arc<dyn Reader>> {
+        Ok(Arc::new(self.object(path)?))
+    }
+
+    fn create(&self, path: &str, _: Durability) -> Result<Box<dyn Upload>> {
+        Ok(Box::new(RemoteUpload {
+            object: self.object(path)?,
+            held: Vec::new(),
+            held_bytes: 0,
+            parts: None,
+        }))
+    }
+
+    fn put_if_absent(&self, path: &str, bytes: Bytes, _: Durability) -> Result<bool> {
+        let object = self.object(path)?;
+        let Err(error) =
+            wait(self.store.put_opts(&object.path, bytes.clone().into(), PutMode::Create.into()))?
+        else {
+            return Ok(true);
+        };
+        // The answer to a write that succeeded can be lost, and a retry then meets our own file.
+        match (self.get(path), error) {
+            (Ok(Some(stored)), _) => Ok(stored == bytes),
+            // S3 also says this while a rival's write is still under way.
+            (Ok(None), object_store::Error::AlreadyExists { .. }) => Ok(false),
+            (_, error) => Err(object.failed("write")(error)),
+        }
+    }
+
+    fn list(&self, folder: &str) -> Result<Vec<Listed>> {
+        let object = self.object(folder)?;
+        let found: Vec<_> =
+            wait(async { self.store.list(Some(&object.path)).try_collect().await })?
+                .map_err(object.failed("list"))?;
+        let listed = |about: object_store::ObjectMeta| {
+            let path = about
+                .location
+                .as_ref()
+                .strip_prefix(self.root.as_ref())?
+                .trim_start_matches('/')
+                .to_owned();
+            Some(Listed {
+                path,
+                size: about.size,
+                modified: about.last_modified.timestamp_millis(),
+            })
+        };
+        Ok(found.into_iter().filter_map(listed).collect())
+    }
+
+    fn delete(&self, path: &str) -> Result<()> {
+        let object = self.object(path)?;
+        match wait(self.store.delete(&object.path))? {
+            Err(object_store::Error::NotFound { .. }) => Ok(()),
+            deleted => deleted.map_err(object.failed("delete")),
+        }
+    }
+
+    fn sync_folder(&self, _: &str) -> Result<()> {
+        Ok(())
+    }
+
+    fn for_kernel(&self) -> Result<(Arc<dyn ObjectStore>, Url)> {
+        // The kernel takes a URL's whole path as the object's, but some URLs have the bucket in theirs.
+        let mut url = self.url.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.clear().extend(self.root.as_ref().split_terminator('/')).push("");
+        }
+        Ok((self.store.clone(), url))
+    }
+
+    fn url(&self) -> &Url {
+        &self.url
+    }
+
+    fn is_remote(&self) -> bool {
+        true
+    }
+
+    fn block_cache(&self) -> Option<PathBuf> {
+        self.block_cache.clone()
+    }
+}
+
+impl Reader for Object {
+    fn read_ranges(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let read = async |range: Range<u64>| match self
+            .remote
+            .store
+            .get_range(&self.path, range.clone())
+            .await
+        {
+            Ok(bytes) if bytes.len() as u64 == range.end - range.start => Ok(bytes),
+            Ok(_) | Err(object_store::Error::NotFound { .. }) => Err(missing(self.name())),
+            Err(error) => Err(self.failed("read")(error)),
+        };
+        read_joined(ranges, REMOTE_GAP, |joined| {
+            wait(
+                stream::iter(joined.iter().cloned().map(&read))
+                    .buffered(CONCURRENT_READS)
+                    .try_collect(),
+            )?
+        })
+    }
+}
+
+struct RemoteUpload {
+    object: Object,
+    /// The bytes so far, until there are enough for an upload in parts.
+    held: Vec<Bytes>,
+    held_bytes: usize,
+    parts: Option<WriteMultipart>,
+}
+
+impl Upload for RemoteUpload {
+    fn write(&mut self, bytes: Bytes) -> Result<()> {
+        self.held_bytes += bytes.len();
+        self.held.push(bytes);
+        if self.held_bytes < PART_BYTES {
+            return Ok(());
+        }
+        let Self { object, held, parts, .. } = self;
+        let send = async {
+            let parts = match parts {
+                Some(parts) => parts,
+                None => {
+                    let upload = object.remote.store.put_multipart(&object.path).await?;
+                    parts.insert(WriteMultipart::new_with_chunk_size(upload, PART_BYTES))
+                }
+            };
+            parts.wait_for_capacity(CONCURRENT_PARTS).await?;
+            held.drain(..).for_each(|bytes| parts.put(bytes));
+            Ok(())
+        };
+        wait(send)?.map_err(self.object.failed("write"))
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<()> {
+        let (store, path) = (&self.object.remote.store, &self.object.path);
+        let stored = match self.parts.take() {
+            Some(parts) => wait(parts.finish())?,
+            None => wait(store.put(path, self.held.drain(..).collect()))?,
+        };
+        stored.map(drop).map_err(self.object.failed("write"))
+    }
+}
+
+impl Drop for RemoteUpload {
+    fn drop(&mut self) {
+        // The store would keep, and charge for, the parts of an abandoned upload.
+        if let Some(parts) = self.parts.take() {
+            let _ = wait(parts.abort());
+        }
+    }
+}

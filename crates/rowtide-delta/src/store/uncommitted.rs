@@ -1,0 +1,66 @@
+//! Files written for a commit that may never happen.
+
+use std::sync::{Arc, Mutex};
+
+use rowtide_core::Result;
+
+use super::{Durability, Store, Upload};
+use crate::lock;
+
+/// Deletes its files when dropped, unless they are kept.
+pub(crate) struct Uncommitted {
+    /// `None` in a dry run, which writes nothing.
+    store: Option<Arc<dyn Store>>,
+    paths: Mutex<Vec<String>>,
+}
+
+impl Uncommitted {
+    pub(crate) fn new(store: &Arc<dyn Store>, dry_run: bool) -> Arc<Self> {
+        Arc::new(Self { store: (!dry_run).then(|| store.clone()), paths: Mutex::default() })
+    }
+
+    pub(crate) fn none() -> Arc<Self> {
+        Arc::new(Self { store: None, paths: Mutex::default() })
+    }
+
+    pub(crate) fn is_dry_run(&self) -> bool {
+        self.store.is_none()
+    }
+
+    pub(crate) fn create(&self, path: &str, durability: Durability) -> Result<Box<dyn Upload>> {
+        let Some(store) = &self.store else { return Ok(Box::new(Discard)) };
+        lock(&self.paths).push(path.into());
+        store.create(path, durability)
+    }
+
+    pub(crate) fn put(&self, path: &str, bytes: Vec<u8>) -> Result<()> {
+        let mut upload = self.create(path, Durability::Durable)?;
+        upload.write(bytes.into())?;
+        upload.finish()
+    }
+
+    /// Leaves the files in place, because a commit names them or may do so.
+    pub(crate) fn keep(&self) {
+        lock(&self.paths).clear();
+    }
+}
+
+impl Drop for Uncommitted {
+    fn drop(&mut self) {
+        let Some(store) = &self.store else { return };
+        // What cannot be deleted now is left for vacuum.
+        let _ = lock(&self.paths).iter().try_for_each(|path| store.delete(path));
+    }
+}
+
+struct Discard;
+
+impl Upload for Discard {
+    fn write(&mut self, _: bytes::Bytes) -> Result<()> {
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        Ok(())
+    }
+}

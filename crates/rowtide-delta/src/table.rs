@@ -1,0 +1,191 @@
+//! A handle on a table, which remembers what it has read.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+
+use object_store::ObjectStore;
+use object_store::path::Path;
+use rowtide_core::names::shell_word;
+use rowtide_core::{Context, Error, ErrorKind, Result};
+
+use crate::data::masks::Mask;
+use crate::definition::Definition;
+use crate::index::OpenRuns;
+use crate::log::Log;
+use crate::log::actions::DeletionVector;
+use crate::log::snapshot::Snapshot;
+use crate::store::{self, Remote, Store};
+use crate::view::View;
+use crate::{Version, lock};
+
+/// A snapshot is cached after this many commits, so a cold start reads no more entries than that.
+const CACHE_INTERVAL: u64 = 4;
+
+/// A Delta table, which need not exist yet. Clones share what they have read.
+#[derive(Clone)]
+pub struct Table {
+    pub(crate) home: Arc<Home>,
+    newest: Arc<Mutex<Option<Arc<View>>>>,
+}
+
+/// What all versions of a table share.
+pub(crate) struct Home {
+    /// As the user wrote it.
+    pub(crate) name: String,
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) log: Log,
+    pub(crate) runs: OpenRuns,
+    /// Files that this handle's commits have removed, and whose index runs upkeep can delete.
+    pub(crate) gone: Mutex<HashSet<String>>,
+}
+
+/// Chooses a version of a table.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum At {
+    /// The newest.
+    #[default]
+    Newest,
+    /// The one with this number.
+    Version(u64),
+    /// The newest that was committed by this time, in milliseconds since 1970.
+    Time(i64),
+}
+
+impl Table {
+    /// The table at a path, or at an `s3://`, `gs://`, `az://` or `abfss://` URL. Reads nothing yet.
+    pub fn at(location: &str) -> Result<Self> {
+        Ok(Self::new(location, store::at(location)?))
+    }
+
+    /// The table under `prefix` in a store that the caller has set up. It must support put-if-absent.
+    pub fn in_store(store: Arc<dyn ObjectStore>, prefix: &str) -> Result<Self> {
+        let invalid = || format!("`{prefix}` is not a valid path");
+        let root = Path::parse(prefix).context(ErrorKind::Usage, invalid)?;
+        let url =
+            format!("store:///{root}").parse::<url::Url>().context(ErrorKind::Usage, invalid)?;
+        Ok(Self::new(prefix, Arc::new(Remote::new(store, url, root))))
+    }
+
+    fn new(name: &str, store: Arc<dyn Store>) -> Self {
+        let (log, runs, gone) = (Log::new(store.clone()), OpenRuns::default(), Mutex::default());
+        Self {
+            home: Arc::new(Home { name: name.into(), store, log, runs, gone }),
+            newest: Arc::default(),
+        }
+    }
+
+    /// The table's path or URL, as it was given.
+    pub fn name(&self) -> &str {
+        &self.home.name
+    }
+
+    /// The newest version, or `None` if there is no table.
+    pub fn newest(&self) -> Result<Option<Version>> {
+        Ok(self.view_if_any()?.map(Version))
+    }
+
+    /// One version, to read.
+    pub fn version(&self, at: At) -> Result<Version> {
+        let newest = self.view()?;
+        let number = match at {
+            At::Newest => return Ok(Version(newest)),
+            At::Version(number) => number,
+            At::Time(time) => self.version_at(time)?,
+        };
+        if newest.snapshot.version() == Some(number) {
+            return Ok(Version(newest));
+        }
+        match self.home.log.at(number)? {
+            Some(snapshot) => Ok(Version(self.view_of(snapshot, Some(&newest))?)),
+            None => Err(self.no_such_version(&format!("version {number}"))),
+        }
+    }
+
+    pub(crate) fn no_such_version(&self, which: &str) -> Error {
+        ErrorKind::NotFound.error(format!("{} has no {which}", self.name())).with_remedy(format!(
+            "see which there are with: rowtide history {}",
+            shell_word(self.name())
+        ))
+    }
+
+    pub(crate) fn view(&self) -> Result<Arc<View>> {
+        self.view_if_any()?.ok_or_else(|| {
+            ErrorKind::NotFound.error(format!("there is no table at {}", self.name())).with_remedy(
+                format!(
+                    "check the path, or make one with: rowtide load INPUT --into {} --key COLUMNS",
+                    shell_word(self.name())
+                ),
+            )
+        })
+    }
+
+    pub(crate) fn view_if_any(&self) -> Result<Option<Arc<View>>> {
+        let known = lock(&self.newest).clone();
+        let snapshot = self.home.log.newest(known.as_ref().map(|view| &view.snapshot))?;
+        let view = match known {
+            _ if snapshot.version().is_none() => None,
+            Some(known) if Arc::ptr_eq(&known.snapshot, &snapshot) => Some(known),
+            known => Some(self.view_of(snapshot, known.as_ref())?),
+        };
+        lock(&self.newest).clone_from(&view);
+        Ok(view)
+    }
+
+    /// The empty version before the first.
+    pub(crate) fn view_before_creation(&self, definition: &Arc<Definition>) -> Result<Arc<View>> {
+        View::new(&self.home, Arc::default(), definition.clone(), &HashMap::new())
+    }
+
+    pub(crate) fn view_of(
+        &self,
+        snapshot: Arc<Snapshot>,
+        similar: Option<&Arc<View>>,
+    ) -> Result<Arc<View>> {
+        let (Some(protocol), Some(metadata)) = (&snapshot.protocol, &snapshot.metadata) else {
+            return Err(ErrorKind::Damaged
+                .error(format!("the log of {} has no protocol or no metadata", self.name())));
+        };
+        let known = similar
+            .map(|view| &view.definition)
+            .filter(|own| own.protocol == *protocol && own.metadata == *metadata);
+        let definition = match known {
+            Some(definition) => definition.clone(),
+            None => Definition::read(
+                &*self.home.store,
+                self.name(),
+                protocol.clone(),
+                metadata.clone(),
+            )?,
+        };
+        View::new(
+            &self.home,
+            snapshot,
+            definition,
+            &similar.map(|view| view.known_masks()).unwrap_or_default(),
+        )
+    }
+
+    /// Takes note of a commit of our own.
+    pub(crate) fn committed(
+        &self,
+        snapshot: Arc<Snapshot>,
+        definition: Arc<Definition>,
+        masks: &HashMap<DeletionVector, Arc<Mask>>,
+    ) -> Result<Arc<View>> {
+        let view = View::new(&self.home, snapshot, definition, masks)?;
+        *lock(&self.newest) = Some(view.clone());
+        if view.snapshot.next_version % CACHE_INTERVAL == 1 || self.home.log.was_slow() {
+            // The commit stands without it.
+            let _ = self.home.log.cache(&view.snapshot);
+        }
+        Ok(view)
+    }
+
+    pub(crate) fn known_view(&self) -> Option<Arc<View>> {
+        lock(&self.newest).clone()
+    }
+
+    pub(crate) fn has_moved_on(&self, base: &View) -> bool {
+        self.view().is_ok_and(|newest| newest.snapshot.tip != base.snapshot.tip)
+    }
+}

@@ -1,0 +1,158 @@
+//! A commit before it is made: what it removes, masks and adds, on top of one version.
+
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use rowtide_core::Result;
+use rowtide_core::target::RowId;
+use serde_json::{Value, json};
+
+use crate::data::NewFile;
+use crate::data::masks::{self, Mask, MaskFile};
+use crate::definition::Definition;
+use crate::log::actions::{Add, Entry};
+use crate::log::queue::Turn;
+use crate::state::{APP_ID, State};
+use crate::store::Uncommitted;
+use crate::view::{View, place_of};
+use crate::{Table, lock};
+
+/// Below this many rows, handing files to other cores costs more than it saves.
+const PARALLEL_ROWS: usize = 16 * 1024;
+
+pub(crate) struct Draft {
+    pub(crate) base: Arc<View>,
+    pub(crate) definition: Arc<Definition>,
+    pub(crate) operation: &'static str,
+    pub(crate) metrics: Value,
+    /// False if rows only move between files, which streaming readers then ignore.
+    pub(crate) changes_rows: bool,
+    pub(crate) removed: Vec<usize>,
+    /// Files of the base, each with its whole new mask.
+    pub(crate) masked: Vec<(usize, Mask)>,
+    pub(crate) added: Vec<(NewFile, Mask)>,
+    pub(crate) change_files: Vec<NewFile>,
+    /// `None` keeps the base's state.
+    pub(crate) state: Option<State>,
+    /// The files that only this attempt needs.
+    pub(crate) output: Arc<Uncommitted>,
+    /// The files that a further attempt could use too.
+    pub(crate) shared_output: Option<Arc<Uncommitted>>,
+}
+
+impl Draft {
+    pub(crate) fn new(base: &Arc<View>, operation: &'static str) -> Self {
+        Self {
+            base: base.clone(),
+            definition: base.definition.clone(),
+            operation,
+            metrics: json!({}),
+            changes_rows: false,
+            removed: Vec::new(),
+            masked: Vec::new(),
+            added: Vec::new(),
+            change_files: Vec::new(),
+            state: None,
+            output: Uncommitted::new(&base.table.store, false),
+            shared_output: None,
+        }
+    }
+
+    /// Masks these distinct live rows.
+    pub(crate) fn mask_rows(&mut self, rows: &[RowId]) -> Result<()> {
+        let mut by_file: Vec<Vec<u64>> = vec![Vec::new(); self.base.files.len()];
+        rows.iter().map(|&row| place_of(row)).for_each(|(file, row)| by_file[file].push(row));
+        let touched: Vec<(usize, Vec<u64>)> =
+            by_file.into_iter().enumerate().filter(|(_, rows)| !rows.is_empty()).collect();
+        let old = self.base.masks(touched.iter().map(|(file, _)| *file))?;
+        let extend = |(file, mut rows): (usize, Vec<u64>)| {
+            rows.sort_unstable();
+            let new = masks::from_sorted(rows.into_iter())?;
+            Ok((file, old[file].map_or_else(|| new.clone(), |old| old | &new)))
+        };
+        self.masked = match rows.len() < PARALLEL_ROWS {
+            true => touched.into_iter().map(extend).collect::<Result<_>>()?,
+            false => touched.into_par_iter().map(extend).collect::<Result<_>>()?,
+        };
+        Ok(())
+    }
+
+    /// The new version, or `None` if another writer came first.
+    pub(crate) fn commit(self, table: &Table) -> Result<Option<Arc<View>>> {
+        let (base, definition, changes_rows, output) =
+            (&self.base, &self.definition, self.changes_rows, &self.output);
+        let mut entry = Entry {
+            protocol: Some(definition.protocol.clone())
+                .filter(|own| Some(own) != base.snapshot.protocol.as_ref()),
+            metadata: Some(definition.metadata.clone())
+                .filter(|own| Some(own) != base.snapshot.metadata.as_ref()),
+            change_files: self.change_files.iter().map(|file| Arc::new(file.add.clone())).collect(),
+            ..Entry::default()
+        };
+        let mut gone: Vec<String> =
+            self.removed.iter().map(|&file| base.files[file].path.clone()).collect();
+        let touched = self.removed.iter().chain(self.masked.iter().map(|(file, _)| file));
+        entry.removes = touched.map(|&file| base.files[file].add.removal(changes_rows)).collect();
+
+        let (mut mask_files, mut known) = (Vec::<MaskFile>::new(), base.known_masks());
+        let mut add_masked = |add: &Add, rows: u64, mask: Mask| -> Result<Arc<Add>> {
+            if mask.is_empty() {
+                return Ok(Arc::new(Add { data_change: changes_rows, ..add.clone() }));
+            }
+            let mut file = mask_files.pop_if(|file| !file.is_full()).unwrap_or_else(MaskFile::new);
+            let vector = file.add(&mask)?;
+            mask_files.push(file);
+            known.insert(vector.clone(), Arc::new(mask));
+            Ok(Arc::new(add.masked(vector, rows, changes_rows)?))
+        };
+        for (file, mask) in self.masked {
+            let rows = base.rows_in(file)?;
+            match mask.len() < rows {
+                true => entry.adds.push(add_masked(&base.files[file].add, rows, mask)?),
+                false => gone.push(base.files[file].path.clone()),
+            }
+        }
+        for (file, mask) in self.added.into_iter().filter(|(file, mask)| mask.len() < file.rows) {
+            entry.adds.push(add_masked(&file.add, file.rows, mask)?);
+        }
+        mask_files.into_iter().try_for_each(|file| output.put(&file.path(), file.bytes))?;
+
+        let is_stateful = base.snapshot.txns.contains_key(APP_ID);
+        let state = self.state.map_or_else(|| State::load(base), Ok)?;
+        if is_stateful || state != State::default() {
+            let mut next = (*base.snapshot).clone();
+            next.advance(&entry, None);
+            entry.txns.push(state.save(&next, output)?);
+        }
+
+        let committed = table.home.log.commit(&base.snapshot, entry, self.operation, self.metrics);
+        // After an error the entry may be in the log all the same, so its files must stay.
+        if !matches!(committed, Ok(None)) {
+            self.shared_output.iter().chain([output]).for_each(|files| files.keep());
+        }
+        let Some(snapshot) = committed? else { return Ok(None) };
+        lock(&table.home.gone).extend(gone);
+        table.committed(snapshot, definition.clone(), &known).map(Some)
+    }
+}
+
+impl Table {
+    /// Commits what `draft` makes of the newest version, asking again after each lost race.
+    /// Gives the version that results, and whether it is new.
+    pub(crate) fn commit_with(
+        &self,
+        mut draft: impl FnMut(&Arc<View>) -> Result<Option<Draft>>,
+    ) -> Result<(Arc<View>, bool)> {
+        let mut turn = Turn::new(self.home.store.clone());
+        loop {
+            let base = self.view()?;
+            let Some(own) = draft(&base)? else { return Ok((base, false)) };
+            if turn.is_free()?
+                && let Some(view) = own.commit(self)?
+            {
+                return Ok((view, true));
+            }
+            turn.wait()?;
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Writing to a table: the driver's `transaction`, and the `draft` that every commit ends in.
+
+pub(crate) mod draft;
+mod staged;
+mod transaction;
+
+use std::sync::{Arc, Mutex};
+
+use rowtide_core::Result;
+use rowtide_core::target::{Target, Transaction};
+
+use self::transaction::DeltaTransaction;
+use crate::definition::{Definition, Design};
+use crate::log::queue::Turn;
+use crate::view::View;
+use crate::{Table, Version, lock};
+
+/// How a write goes about its work.
+#[derive(Debug, Clone, Copy)]
+pub struct WriteOptions {
+    /// The bytes of memory to stay within.
+    pub memory: usize,
+    /// Whether to work out the result but change nothing.
+    pub dry_run: bool,
+}
+
+pub(crate) const LOAD: &str = "LOAD";
+
+#[derive(Clone)]
+pub(crate) enum Intent {
+    /// Change some rows of the table as it is.
+    Apply,
+    /// Make the table. If it exists, it must have these very rows, as after a retry.
+    Create(Arc<Definition>),
+    /// Replace all rows, and the definition `from` with `to`.
+    Overwrite { from: Arc<Definition>, to: Arc<Definition> },
+    /// Like `Overwrite`, but with the table's own rows, whose positions stay true.
+    Rewrite { from: Arc<Definition>, to: Arc<Definition>, renamed: Vec<(String, String)> },
+}
+
+/// A table as the driver's [`Target`].
+#[derive(Clone)]
+pub struct Writer {
+    table: Table,
+    intent: Intent,
+    options: WriteOptions,
+    /// The version that the present attempt builds on.
+    base: Arc<Mutex<Option<Arc<View>>>>,
+}
+
+impl Target for Writer {
+    fn begin(&self) -> Result<Box<dyn Transaction>> {
+        let turn = Turn::new(self.table.home.store.clone());
+        Ok(Box::new(DeltaTransaction::begin(self.clone(), turn, None)?))
+    }
+}
+
+impl Writer {
+    pub(crate) fn new(table: &Table, intent: Intent, options: WriteOptions) -> Self {
+        Self { table: table.clone(), intent, options, base: Arc::default() }
+    }
+
+    pub(crate) fn base(&self) -> Option<Arc<View>> {
+        lock(&self.base).clone()
+    }
+}
+
+impl Table {
+    /// The target for changes to this table.
+    pub fn writer(&self, options: WriteOptions) -> Writer {
+        Writer::new(self, Intent::Apply, options)
+    }
+
+    /// The target for a load that makes this table.
+    pub fn creator(&self, design: &Design, options: WriteOptions) -> Result<Writer> {
+        let definition = Definition::with_design(&*self.home.store, None, design)?;
+        Ok(Writer::new(self, Intent::Create(definition), options))
+    }
+
+    /// The target for a load that replaces all rows, and gives the table of `current` this design.
+    pub fn overwriter(
+        &self,
+        current: &Version,
+        design: &Design,
+        options: WriteOptions,
+    ) -> Result<Writer> {
+        let from = current.0.definition.clone();
+        let to = Definition::with_design(&*self.home.store, Some(&from), design)?;
+        Ok(Writer::new(self, Intent::Overwrite { from, to }, options))
+    }
+}

@@ -1,0 +1,385 @@
+//! One attempt at a write, on top of one version.
+
+use std::sync::{Arc, Mutex, OnceLock};
+
+use arrow::array::ArrayRef;
+use rowtide_core::names::shell_word;
+use rowtide_core::target::{
+    Commit, Edits, Found, Positions, Remembered, Repeats, RowId, Transaction,
+};
+use rowtide_core::{Counts, Error, ErrorKind, Keys, Layout, Result};
+
+use super::draft::Draft;
+use super::staged::{Files, Staged};
+use super::{Intent, LOAD, Writer};
+use crate::data::fetch::fetch;
+use crate::data::masks::Mask;
+use crate::definition::{Definition, Design};
+use crate::index::Lookup;
+use crate::log::queue::Turn;
+use crate::state::{KeyPositions, NewPositions, State};
+use crate::store::Uncommitted;
+use crate::view::{View, place_of};
+use crate::{lock, log};
+
+pub(super) struct DeltaTransaction {
+    writer: Writer,
+    turn: Turn,
+    /// The version that this builds on, seen through the columns that the write has added.
+    base: Arc<View>,
+    definition: Arc<Definition>,
+    dry_run: bool,
+    lookup: Lookup,
+    /// After a clear, the ascending rows that it left.
+    survivors: Option<Vec<RowId>>,
+    base_state: State,
+    state: State,
+    key_positions: OnceLock<KeyPositions>,
+    new_positions: Mutex<Option<NewPositions>>,
+    earlier: Mutex<Option<Files>>,
+    staged: Mutex<Option<Staged>>,
+    /// Set by `prepare`; the files are `None` if they must be written anew.
+    prepared: Option<(Option<Files>, Vec<RowId>)>,
+}
+
+impl DeltaTransaction {
+    /// `earlier` are the files of a lost attempt, with the version that it built on.
+    pub(super) fn begin(writer: Writer, turn: Turn, earlier: Option<(Files, u64)>) -> Result<Self> {
+        let table = &writer.table;
+        let mut dry_run = writer.options.dry_run;
+        let (base, definition) = match &writer.intent {
+            Intent::Create(definition) => match table.view_if_any()? {
+                None => (table.view_before_creation(definition)?, definition.clone()),
+                Some(view) if could_be_loaded_with(&view, definition)? => {
+                    dry_run = true;
+                    (view.clone(), view.definition.clone())
+                }
+                Some(view) => return Err(already_exists(&view)),
+            },
+            Intent::Apply => table.view().map(|view| (view.clone(), view.definition.clone()))?,
+            Intent::Overwrite { from, to } | Intent::Rewrite { from, to, .. } => {
+                match table.view()? {
+                    view if view.definition == *from => (view, to.clone()),
+                    _ => {
+                        return Err(ErrorKind::Contention.error(format!(
+                            "another writer has changed the columns or settings of {}",
+                            table.home.name
+                        )));
+                    }
+                }
+            }
+        };
+        base.definition.check_writable()?;
+        *lock(&writer.base) = Some(base.clone());
+        let base_state = State::load(&base).map_err(outrun(&writer, &base))?;
+        let mut state = base_state.clone();
+        if let Intent::Rewrite { renamed, .. } = &writer.intent {
+            for name in state.unsent_sets.iter_mut().flatten() {
+                renamed
+                    .iter()
+                    .find(|(old, _)| old == name)
+                    .inspect(|(_, new)| name.clone_from(new));
+            }
+        }
+        let earlier = earlier
+            .filter(|(_, version)| !dry_run && base.snapshot.fence <= *version)
+            .map(|(files, _)| files);
+        Ok(Self {
+            lookup: Lookup::new(&base, writer.options.memory, dry_run),
+            writer,
+            turn,
+            base,
+            definition,
+            dry_run,
+            survivors: None,
+            base_state,
+            state,
+            key_positions: OnceLock::new(),
+            new_positions: Mutex::default(),
+            earlier: Mutex::new(earlier),
+            staged: Mutex::default(),
+            prepared: None,
+        })
+    }
+
+    fn key_positions(&self) -> Result<&KeyPositions> {
+        if let Some(open) = self.key_positions.get() {
+            return Ok(open);
+        }
+        let open = KeyPositions::open(&self.base, &self.state, self.layout())?;
+        Ok(self.key_positions.get_or_init(|| open))
+    }
+
+    fn start_staging(&self) -> Staged {
+        // Readers work out the feed of a commit that has none from its files, which suits a clear.
+        let feeds_changes = self.definition.settings.feeds_changes && self.survivors.is_none();
+        let output = Uncommitted::new(&self.base.table.store, self.dry_run);
+        Staged::new(
+            &self.definition,
+            lock(&self.earlier).take(),
+            feeds_changes,
+            output,
+            self.writer.options.memory,
+        )
+    }
+
+    /// The draft of this write, or `None` if it would change nothing.
+    fn draft(
+        &mut self,
+        files: &Files,
+        mut retired: Vec<RowId>,
+        counts: &Counts,
+    ) -> Result<Option<Draft>> {
+        let base = self.base.clone();
+        let operation = match self.writer.intent {
+            Intent::Apply => "APPLY",
+            Intent::Create(_) | Intent::Overwrite { .. } => LOAD,
+            Intent::Rewrite { .. } => crate::alter::ALTER,
+        };
+        let mut draft = Draft {
+            definition: self.definition.clone(),
+            changes_rows: true,
+            ..Draft::new(&base, operation)
+        };
+        draft.output = Uncommitted::new(&base.table.store, self.dry_run);
+        let is_redefined = Some(&self.definition.metadata) != base.snapshot.metadata.as_ref();
+        let is_same_again = self.survivors.as_ref().is_some_and(Vec::is_empty)
+            && !is_redefined
+            && has_these_rows(&base, files, self.writer.options.memory)?;
+        if !is_same_again {
+            match &mut self.survivors {
+                None => draft.mask_rows(&retired)?,
+                Some(survivors) => {
+                    retired.sort_unstable();
+                    survivors.retain(|row| retired.binary_search(row).is_err());
+                    keep_only(&mut draft, survivors)?;
+                }
+            }
+            draft.added = files
+                .rows
+                .files
+                .iter()
+                .cloned()
+                .zip(files.rows.repeated.masks.iter().cloned())
+                .collect();
+            draft.change_files = files.change_feed.clone();
+            draft.shared_output = Some(files.output.clone());
+        }
+        let removes_rows = !draft.removed.is_empty() || !draft.masked.is_empty();
+        if removes_rows && base.definition.settings.append_only {
+            return Err(ErrorKind::Refused
+                .error(format!(
+                    "{} is append-only, and this write would change or delete rows",
+                    base.table.name
+                ))
+                .with_remedy("the table's property delta.appendOnly says so"));
+        }
+        let changes_rows = removes_rows || !draft.added.is_empty();
+        if matches!(self.writer.intent, Intent::Create(_)) && base.snapshot.version().is_some() {
+            return if changes_rows { Err(already_exists(&base)) } else { Ok(None) };
+        }
+
+        let mut state = self.state.clone();
+        if let Some(new) = lock(&self.new_positions).take() {
+            new.write(self.key_positions()?, &mut state, self.layout(), None, &draft.output)?;
+        }
+        if !changes_rows && !is_redefined && state == self.base_state {
+            return Ok(None);
+        }
+        draft.state = Some(state);
+        let Counts { inserted, updated, deleted, unchanged, .. } =
+            if is_same_again { Counts::default() } else { *counts };
+        // Spark holds these as text.
+        let metrics = [
+            ("inserted", inserted),
+            ("updated", updated),
+            ("deleted", deleted),
+            ("unchanged", unchanged),
+        ];
+        draft.metrics =
+            metrics.into_iter().map(|(name, count)| (name, count.to_string())).collect();
+        Ok(Some(draft))
+    }
+
+    fn again(mut self, files: Option<Files>) -> Result<Commit> {
+        self.turn.wait()?;
+        // A rewrite's rows are those of its base, which has just been replaced.
+        let files = files.filter(|_| !matches!(self.writer.intent, Intent::Rewrite { .. }));
+        let earlier = files.map(|files| (files, self.base.snapshot.next_version));
+        Ok(Commit::Again(Box::new(Self::begin(self.writer, self.turn, earlier)?)))
+    }
+}
+
+impl Transaction for DeltaTransaction {
+    fn layout(&self) -> &Layout {
+        &self.definition.layout
+    }
+
+    fn evolve(&mut self, layout: Layout) -> Result<()> {
+        if layout == self.definition.layout {
+            return Ok(());
+        }
+        let design = Design { layout, ..self.definition.design() };
+        self.definition =
+            Definition::with_design(&*self.base.table.store, Some(&self.definition), &design)?;
+        // Only reads go through the wider view. Runs that are built now must suit other writers too.
+        self.base = View::new(
+            &self.base.table,
+            self.base.snapshot.clone(),
+            self.definition.clone(),
+            &self.base.known_masks(),
+        )?;
+        Ok(())
+    }
+
+    fn positions(&mut self) -> Result<&mut Positions> {
+        Ok(&mut self.state.positions)
+    }
+
+    fn find(&self, keys: &Keys) -> Result<Vec<Found>> {
+        if self.survivors.as_ref().is_some_and(Vec::is_empty) {
+            return Ok(Vec::new());
+        }
+        let mut found = self.lookup.find(keys).map_err(outrun(&self.writer, &self.base))?;
+        if let Some(survivors) = &self.survivors {
+            found.retain(|found| survivors.binary_search(&found.row).is_ok());
+        }
+        Ok(found)
+    }
+
+    fn fetch(&self, rows: &[RowId], columns: &[usize]) -> Result<Vec<ArrayRef>> {
+        fetch(&self.base, rows, columns).map_err(outrun(&self.writer, &self.base))
+    }
+
+    fn recall(&self, keys: &Keys) -> Result<Remembered> {
+        self.key_positions()
+            .and_then(|own| own.recall(keys))
+            .map_err(outrun(&self.writer, &self.base))
+    }
+
+    fn recall_above(&self, floor: &[u8]) -> Result<(Keys, Remembered)> {
+        let recalled = self
+            .key_positions()
+            .and_then(|own| own.recall_above(floor, self.writer.options.memory));
+        recalled.map_err(outrun(&self.writer, &self.base))
+    }
+
+    fn clear(&mut self, kept: &[RowId]) -> Result<u64> {
+        let before = self
+            .survivors
+            .as_ref()
+            .map_or_else(|| self.base.live_rows(), |rows| Ok(rows.len() as u64))?;
+        self.survivors.insert(kept.to_vec()).sort_unstable();
+        Ok(before - kept.len() as u64)
+    }
+
+    fn forget_key_positions(&mut self) -> Result<()> {
+        if !matches!(self.writer.intent, Intent::Rewrite { .. }) {
+            self.state.forget_keys();
+        }
+        Ok(())
+    }
+
+    fn write(&self, mut edits: Edits) -> Result<()> {
+        let (keys, changes) = std::mem::take(&mut edits.remember);
+        let remember = || {
+            let start =
+                || NewPositions::new(&self.state, self.layout(), self.writer.options.memory);
+            lock(&self.new_positions).get_or_insert_with(start).add(&keys, &changes)
+        };
+        // The rows first: they are encoded in the background.
+        let staged =
+            lock(&self.staged).get_or_insert_with(|| self.start_staging()).write(edits, &self.base);
+        staged.map_err(outrun(&self.writer, &self.base))?;
+        if changes.keys.is_empty() { Ok(()) } else { remember() }
+    }
+
+    fn prepare(&mut self) -> Result<Repeats> {
+        let staged = lock(&self.staged).take();
+        let mut staged = staged.unwrap_or_else(|| self.start_staging());
+        let retired = std::mem::take(&mut staged.retired);
+        let files = staged.finish()?;
+        let repeated = files.as_ref().map(|files| &files.rows.repeated);
+        let repeats =
+            repeated.map(|own| Repeats { dropped: own.digest.rows, clash: own.clash.clone() });
+        self.prepared = Some((files, retired));
+        Ok(repeats.unwrap_or_default())
+    }
+
+    fn commit(mut self: Box<Self>, counts: &Counts) -> Result<Commit> {
+        let prepared = self.prepared.take();
+        let (files, retired) = prepared.ok_or_else(|| {
+            ErrorKind::Internal.error("a write was committed before it was prepared")
+        })?;
+        let Some(files) = files else { return self.again(None) };
+        let version = self.base.snapshot.version();
+        let Some(draft) =
+            self.draft(&files, retired, counts).map_err(outrun(&self.writer, &self.base))?
+        else {
+            // The caller will rely on this version, whose writer may have died before it synced.
+            self.base.table.store.sync_folder(log::FOLDER)?;
+            return Ok(Commit::Done { version, changed: false });
+        };
+        if self.dry_run {
+            return Ok(Commit::Done { version, changed: true });
+        }
+        if self.turn.is_free()?
+            && let Some(view) =
+                draft.commit(&self.writer.table).map_err(outrun(&self.writer, &self.base))?
+        {
+            return Ok(Commit::Done { version: view.snapshot.version(), changed: true });
+        }
+        self.again(Some(files))
+    }
+}
+
+/// A vacuum with a short retention can take the files of the version that a write builds on.
+/// That is no damage, but a lost race.
+fn outrun<'a>(writer: &'a Writer, base: &'a View) -> impl FnOnce(Error) -> Error + 'a {
+    move |error| match error.kind() == ErrorKind::Damaged && writer.table.has_moved_on(base) {
+        true => ErrorKind::Contention
+            .error(format!("{} changed while it was read", base.table.name))
+            .with_cause(error),
+        false => error,
+    }
+}
+
+fn already_exists(view: &View) -> Error {
+    let table = &view.table.name;
+    ErrorKind::AlreadyExists.error(format!("there is a table at {table} already")).with_remedy(format!(
+        "pass --overwrite to replace its rows, or change some with: rowtide apply INPUT --into {}",
+        shell_word(table)
+    ))
+}
+
+/// Whether the table's newest write is a load with this definition.
+fn could_be_loaded_with(view: &View, definition: &Definition) -> Result<bool> {
+    let (own, wanted) = (&view.definition, definition);
+    let newest = view.table.log.entry(view.snapshot.next_version - 1)?;
+    Ok(newest.is_some_and(|(entry, _)| entry.is_ours() && entry.operation() == LOAD)
+        && (&own.layout, &own.partition) == (&wanted.layout, &wanted.partition))
+}
+
+fn has_these_rows(view: &Arc<View>, files: &Files, memory: usize) -> Result<bool> {
+    Ok(files.digest().rows == view.live_rows()?
+        && files.digest() == crate::Version(view.clone()).digest(memory)?)
+}
+
+/// Makes the draft remove all rows of its base but the ascending `survivors`.
+fn keep_only(draft: &mut Draft, mut survivors: &[RowId]) -> Result<()> {
+    for file in 0..draft.base.files.len() {
+        let own;
+        (own, survivors) =
+            survivors.split_at(survivors.partition_point(|&row| place_of(row).0 == file));
+        if own.is_empty() {
+            draft.removed.push(file);
+        } else if (own.len() as u64) < draft.base.live_rows_in(file)? {
+            let mut mask = Mask::new();
+            mask.insert_range(0..draft.base.rows_in(file)?);
+            draft
+                .masked
+                .push((file, mask - own.iter().map(|&row| place_of(row).1).collect::<Mask>()));
+        }
+    }
+    Ok(())
+}
