@@ -1,0 +1,124 @@
+//! Makes a source of rows from any format that can cut itself into grids.
+
+use std::sync::Arc;
+
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::DataType;
+use rowtide_core::Result;
+use rowtide_core::source::{Absent, Chunk, RowSource, Task, Tasks, WantedColumn};
+
+use super::grid::Grid;
+use crate::limits::{check_columns, nested_too_deeply};
+use crate::values::{Depth, Form, Profile, Rules, Settled, Survey, parse_settled, survey};
+
+/// What a text format has to provide.
+pub(super) trait Table: Send + Sync + 'static {
+    /// Whether a row can leave a column out.
+    const IS_SPARSE: bool = false;
+
+    fn name(&self) -> &str;
+
+    /// Every row, from the first, with a cell for each column.
+    fn grids(&self) -> Result<Tasks<'_, Grid>>;
+
+    fn place(&self, mark: u64) -> String;
+}
+
+pub(super) fn source(
+    table: impl Table,
+    names: Vec<String>,
+    rules: Rules,
+) -> Result<Arc<dyn RowSource>> {
+    check_columns(table.name(), &names)?;
+    Ok(Arc::new(TextSource { table, names, rules, settled: Settled::default() }))
+}
+
+struct TextSource<T> {
+    table: T,
+    names: Vec<String>,
+    rules: Rules,
+    settled: Settled,
+}
+
+impl<T: Table> TextSource<T> {
+    fn profiles_to(&self, depth: Depth, columns: &[usize]) -> Result<Vec<Profile>> {
+        let tasks = self.table.grids()?.map(|grid| -> Task<_> {
+            Box::new(move || {
+                let grid = grid()?;
+                let profile = |&at| Profile::of(grid.column(at), &grid.marks, &self.rules, depth);
+                Ok(columns.iter().map(profile).collect())
+            })
+        });
+        survey(columns.len(), Box::new(tasks))
+    }
+
+    fn chunk(&self, mut grid: Grid, wanted: &[WantedColumn]) -> Result<Chunk> {
+        let mut misfits = std::mem::take(&mut grid.misfits);
+        let (mut columns, mut absent) = (Vec::new(), Vec::new());
+        for (position, column) in wanted.iter().enumerate() {
+            let cells = grid.column(column.index);
+            if T::IS_SPARSE && cells.clone().any(|cell| cell.form == Form::Absent) {
+                let rows = cells.clone().map(|cell| cell.form == Form::Absent);
+                absent.push(Absent { column: position, rows: BooleanBuffer::from_iter(rows) });
+            }
+            columns.push(parse_settled(self, wanted, position, cells, &grid.marks, &mut misfits)?);
+        }
+        misfits.sort_by_key(|misfit| misfit.row);
+        Ok(Chunk { columns, marks: grid.marks.into(), absent, misfits, share: grid.share })
+    }
+}
+
+impl<T: Table> RowSource for TextSource<T> {
+    fn name(&self) -> &str {
+        self.table.name()
+    }
+
+    fn column_names(&self) -> &[String] {
+        &self.names
+    }
+
+    fn column_types(&self, columns: &[usize]) -> Result<Vec<DataType>> {
+        if columns.is_empty() {
+            return Ok(Vec::new());
+        }
+        let profiles = self.profiles_to(Depth::Type, columns)?;
+        let types = columns.iter().zip(&profiles).map(|(&column, profile)| {
+            let name = &self.names[column];
+            if let Some(mark) = profile.too_deep() {
+                return Err(nested_too_deeply(&self.place(mark), name));
+            }
+            if !profile.has_text() {
+                self.settled.remember(column, profile.conventions(&self.rules));
+            }
+            let data_type = profile.data_type(&self.rules);
+            data_type.map_err(|(mark, ambiguity)| ambiguity.error(&self.place(*mark), name))
+        });
+        types.collect()
+    }
+
+    fn read(&self, wanted: &[WantedColumn]) -> Result<Tasks<'_, Chunk>> {
+        let wanted: Arc<[WantedColumn]> = wanted.into();
+        Ok(Box::new(self.table.grids()?.map(move |grid| -> Task<_> {
+            let wanted = wanted.clone();
+            Box::new(move || self.chunk(grid()?, &wanted))
+        })))
+    }
+
+    fn place(&self, mark: u64) -> String {
+        self.table.place(mark)
+    }
+}
+
+impl<T: Table> Survey for TextSource<T> {
+    fn rules(&self) -> &Rules {
+        &self.rules
+    }
+
+    fn settled(&self) -> &Settled {
+        &self.settled
+    }
+
+    fn profiles(&self, columns: &[usize]) -> Result<Vec<Profile>> {
+        self.profiles_to(Depth::Conventions, columns)
+    }
+}
