@@ -41,6 +41,14 @@ impl Span {
         span
     }
 
+    /// The place of `cell` in `text`, or in `tail` if its text is a copy.
+    pub(super) fn within(text: &str, tail: &mut String, cell: Cell) -> Self {
+        match cell.text.as_ptr().addr().checked_sub(text.as_ptr().addr()) {
+            Some(start) if start < text.len() => Self::new(start, cell.text.len(), cell.form),
+            _ => Self::appended(text.len(), tail, cell),
+        }
+    }
+
     #[inline(always)]
     pub(super) fn form(self) -> Form {
         match self.len_and_form & 7 {

@@ -13,6 +13,7 @@ mod settle;
 
 pub use common::common_type;
 pub(crate) use conventions::{Habit, Rules};
+pub(crate) use moment::clock_text;
 pub(crate) use profile::{Depth, Profile, looks_typed};
 pub(crate) use settle::{Settled, Survey, parse_settled, survey};
 

@@ -240,3 +240,13 @@ impl<'a> Scanner<'a> {
 fn value_of(digits: &[u8]) -> i64 {
     digits.iter().fold(0, |value, digit| value * 10 + i64::from(digit - b'0'))
 }
+
+/// Spells a time of day or a duration, for which tables have no type, as `HH:MM:SS`.
+pub(crate) fn clock_text(seconds: f64) -> String {
+    let sign = if seconds < 0.0 { "-" } else { "" };
+    let micros = (seconds.abs() * MICROS_PER_SECOND as f64).round() as i64;
+    let (seconds, fraction) = (micros / MICROS_PER_SECOND, micros % MICROS_PER_SECOND);
+    let fraction = format!(".{fraction:06}");
+    let fraction = fraction.trim_end_matches('0').trim_end_matches('.');
+    format!("{sign}{:02}:{:02}:{:02}{fraction}", seconds / 3600, seconds / 60 % 60, seconds % 60)
+}
