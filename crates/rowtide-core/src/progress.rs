@@ -7,10 +7,14 @@ pub trait Progress: Send + Sync {
 
     /// The stage got through more rows, which are `share` (0 to 1) of it, or 0 if that is unknown.
     fn advance(&self, rows: u64, share: f64);
+
+    /// Something went wrong that does not fail the operation.
+    fn warn(&self, what: &str, error: &crate::Error);
 }
 
 /// Nobody is watching.
 impl Progress for () {
     fn stage(&self, _: &'static str) {}
     fn advance(&self, _: u64, _: f64) {}
+    fn warn(&self, _: &str, _: &crate::Error) {}
 }

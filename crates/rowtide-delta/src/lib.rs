@@ -28,6 +28,7 @@ pub use adopt::{Adopted, Adoption, Confirm};
 pub use alter::{Alteration, Altered};
 pub use definition::Design;
 pub use history::CommitRecord;
+pub use store::{Download, downloads};
 pub use table::{At, Table};
 pub use upkeep::{Checked, DEFAULT_RETENTION, Optimized, Vacuumed};
 pub use version::{ColumnInfo, Info, Version};

@@ -1,10 +1,10 @@
 //! Works out the layout of a table that is made from a feed.
 
 use arrow::array::AsArray;
-use arrow::datatypes::Fields;
+use arrow::datatypes::{Field, Fields};
 
 use super::dialect::OPCODE;
-use super::{Feed, WantedColumn};
+use super::{Feed, Source, WantedColumn};
 use crate::convert::convert;
 use crate::names::{find_name, suggest_name};
 use crate::{ErrorKind, Layout, OpColumn, Result, types};
@@ -35,6 +35,24 @@ impl Feed {
         }
         layout.op_column = self.op_column_to_remember(&layout).filter(|_| !plain_data);
         Ok(layout)
+    }
+
+    /// The layout of a table whose rows are all replaced. Its columns can take other types.
+    pub fn redefine_table(&mut self, table: &Layout) -> Result<Layout> {
+        self.defines_table = true;
+        let grown = self.layout_for(table)?;
+        let mut columns: Vec<Field> =
+            grown.declared.iter().map(|field| (**field).clone()).collect();
+        for (name, data_type) in &self.options.column_types {
+            if find_name(&self.options.sequence_by, name).is_none() || grown.column(name).is_ok() {
+                columns[grown.column(name)?].set_data_type(data_type.clone());
+            }
+        }
+        Ok(Layout {
+            key: grown.key,
+            op_column: grown.op_column,
+            ..Layout::new(&table.table, columns.into())?
+        })
     }
 
     /// Whether the first input has a column `op` that starts with values of which none is an opcode.

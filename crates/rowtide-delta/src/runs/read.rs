@@ -61,7 +61,6 @@ impl Blocks {
 
 pub(crate) struct Run<About> {
     pub(crate) path: String,
-    pub(crate) size: u64,
     pub(super) blocks: Blocks,
     footer: Footer<About>,
 }
@@ -111,7 +110,7 @@ impl<About: DeserializeOwned> Run<About> {
         if is_small && blocks.cache.is_none() {
             blocks = Blocks::new(Arc::new(tail));
         }
-        Ok(Self { path: path.into(), size, blocks, footer })
+        Ok(Self { path: path.into(), blocks, footer })
     }
 }
 

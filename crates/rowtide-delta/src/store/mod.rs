@@ -3,6 +3,7 @@
 //! The interface is blocking, so a local table needs no async runtime. Paths are relative to the
 //! table's root and use `/`.
 
+mod download;
 mod local;
 mod remote;
 mod uncommitted;
@@ -16,6 +17,7 @@ use object_store::ObjectStore;
 use rowtide_core::{Error, ErrorKind, Result};
 use url::Url;
 
+pub use download::{Download, downloads};
 pub(crate) use local::Local;
 pub(crate) use remote::Remote;
 pub(crate) use uncommitted::Uncommitted;

@@ -100,6 +100,15 @@ impl Remote {
         Self { store, url, root, block_cache: None }
     }
 
+    /// The size of an object, if there is one.
+    pub(super) fn size_of(&self, path: &str) -> Result<Option<u64>> {
+        let object = self.object(path)?;
+        match wait(self.store.head(&object.path))? {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            about => Ok(Some(about.map_err(object.failed("read"))?.size)),
+        }
+    }
+
     fn object(&self, path: &str) -> Result<Object> {
         let path = Path::parse(format!("{}/{path}", self.root));
         let path =

@@ -1,0 +1,39 @@
+//! The `rowtide` command: a thin shell over the library.
+
+mod args;
+mod commands;
+mod input_args;
+mod report;
+mod terminal;
+
+use std::error::Error as _;
+use std::process::ExitCode;
+
+use clap::Parser;
+use rowtide::{Error, ErrorKind};
+
+/// Batches are allocated on one core and freed on another, which the system's allocator does slowly.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    match commands::run(args::Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if reader_has_left(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal::say(&format!("error: {}", error.report()));
+            ExitCode::from(match error.kind() {
+                ErrorKind::Storage | ErrorKind::Contention => 3,
+                ErrorKind::Damaged => 4,
+                ErrorKind::Internal => 5,
+                _ => 2,
+            })
+        }
+    }
+}
+
+/// As when the output is piped to `head`.
+fn reader_has_left(error: &Error) -> bool {
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<std::io::Error>());
+    cause.is_some_and(|cause| cause.kind() == std::io::ErrorKind::BrokenPipe)
+}

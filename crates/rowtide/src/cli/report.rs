@@ -1,0 +1,238 @@
+//! Results as text for people, or as JSON for programs.
+
+use std::io::{self, Write};
+
+use bytesize::ByteSize;
+use indicatif::HumanCount;
+use itertools::Itertools;
+use rowtide::{
+    Adopted, Checked, CommitRecord, ErrorKind, Info, Optimized, Result, Summary, Vacuumed,
+};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::args::Effect;
+use crate::terminal::say;
+
+/// Prints `value` on standard output.
+pub(crate) fn show<T: Serialize>(
+    value: &T,
+    as_json: bool,
+    as_text: impl FnOnce(&T) -> String,
+) -> Result<()> {
+    let text = if as_json { json!(value).to_string() } else { as_text(value) };
+    writeln!(io::stdout(), "{text}")
+        .map_err(|cause| ErrorKind::Storage.error("cannot write the output").with_cause(cause))
+}
+
+pub(crate) fn count(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", HumanCount(number), if number == 1 { "" } else { "s" })
+}
+
+/// The result of a command that changes a table.
+pub(crate) trait Outcome: Serialize {
+    fn describe(&self, dry_run: bool) -> String;
+
+    fn report(&self, effect: &Effect) -> Result<()> {
+        if !effect.json {
+            say(&format!(
+                "{}{}",
+                if effect.dry_run { "Dry run. " } else { "" },
+                self.describe(effect.dry_run)
+            ));
+            return Ok(());
+        }
+        // Scripts can count on these members, whatever the command.
+        let mut object = json!({"inserted": 0, "updated": 0, "deleted": 0, "unchanged": 0, "dry_run": effect.dry_run});
+        if let (Value::Object(all), Value::Object(own)) = (&mut object, json!(self)) {
+            all.extend(own);
+        }
+        show(&object, true, |_| String::new())
+    }
+}
+
+fn heading(version: Option<u64>, changed: bool, dry_run: bool) -> String {
+    match (version, changed, dry_run) {
+        (None, ..) => "New table".into(),
+        (Some(version), true, true) => format!("Against version {version}"),
+        (Some(version), true, false) => format!("Version {version}"),
+        (Some(version), false, _) => format!("No change, still version {version}"),
+    }
+}
+
+impl Outcome for Summary {
+    fn describe(&self, dry_run: bool) -> String {
+        let (heading, counts) = (heading(self.version, self.changed, dry_run), &self.counts);
+        if self.replayed {
+            return format!("{heading}: the table has reached this position already.");
+        }
+        let always = [
+            (counts.inserted, "inserted"),
+            (counts.updated, "updated"),
+            (counts.deleted, "deleted"),
+            (counts.unchanged, "unchanged"),
+        ];
+        let if_any = [
+            (counts.superseded, "superseded"),
+            (counts.stale, "stale"),
+            (counts.rejected, "rejected"),
+            (counts.inserts_of_present_keys, "to insert already there"),
+            (counts.updates_of_absent_keys, "to update not found and inserted"),
+            (counts.deletes_of_absent_keys, "to delete not found"),
+        ];
+        let list = |parts: &mut dyn Iterator<Item = (u64, &str)>| {
+            parts.map(|(number, what)| format!("{} {what}", HumanCount(number))).join(", ")
+        };
+        let notes = list(&mut if_any.into_iter().filter(|(number, _)| *number > 0));
+        format!(
+            "{heading}: {}{}.",
+            list(&mut always.into_iter()),
+            if notes.is_empty() { notes } else { format!(" ({notes})") }
+        )
+    }
+}
+
+#[derive(Serialize)]
+pub(crate) struct Altered(pub(crate) Summary);
+
+impl Outcome for Altered {
+    fn describe(&self, dry_run: bool) -> String {
+        let heading = heading(self.0.version, self.0.changed, dry_run);
+        match (self.0.changed, self.0.counts.unchanged) {
+            (false, _) => format!("{heading}."),
+            (true, 0) => format!("{heading}: altered."),
+            (true, rows) => format!("{heading}: altered, {} rewritten.", count(rows, "row")),
+        }
+    }
+}
+
+impl Outcome for Adopted {
+    fn describe(&self, dry_run: bool) -> String {
+        let line = format!(
+            "{}: {}, each with its own key.",
+            heading(self.version, self.changed, dry_run),
+            count(self.rows, "row")
+        );
+        // Otherwise they were shown before the question.
+        [&line].into_iter().chain(self.effects.iter().filter(|_| dry_run)).join("\n")
+    }
+}
+
+impl Outcome for Optimized {
+    fn describe(&self, _: bool) -> String {
+        let (removed, purged) =
+            (count(self.files_removed as u64, "file"), count(self.rows_purged, "deleted row"));
+        format!(
+            "At version {}: {removed} rewritten as {}, {purged} purged, {} still masked.",
+            self.version,
+            self.files_added,
+            HumanCount(self.masked_rows)
+        )
+    }
+}
+
+impl Outcome for Vacuumed {
+    fn describe(&self, _: bool) -> String {
+        let (files, freed) = (count(self.files_deleted as u64, "file"), ByteSize(self.bytes_freed));
+        let line = format!(
+            "Deleted {files} ({freed}). The oldest version is now {}.",
+            self.oldest_version
+        );
+        match self.recent_files_kept as u64 {
+            0 => line,
+            kept => format!(
+                "{line} Kept {} that a write in flight may need.",
+                count(kept, "uncommitted file")
+            ),
+        }
+    }
+}
+
+/// Lines up the cells of `rows` in columns.
+fn aligned(rows: &[Vec<String>]) -> String {
+    let width = |column: usize| {
+        rows.iter()
+            .filter_map(|row| row.get(column))
+            .map(|cell| cell.chars().count())
+            .max()
+            .unwrap_or(0)
+    };
+    let widths: Vec<usize> = (0..rows.iter().map(Vec::len).max().unwrap_or(0)).map(width).collect();
+    let line = |row: &Vec<String>| {
+        row.iter()
+            .zip(&widths)
+            .map(|(cell, width)| format!("{cell:width$}"))
+            .join("  ")
+            .trim_end()
+            .to_owned()
+    };
+    rows.iter().map(line).join("\n")
+}
+
+pub(crate) fn info(info: &Info) -> String {
+    let list = |names: &[String]| (!names.is_empty()).then(|| names.join(", "));
+    let streams: Vec<String> =
+        info.streams.iter().map(|(name, position)| format!("{name} at {position}")).collect();
+    let facts = [
+        ("version", Some(format!("{}, committed {}", info.version, info.time))),
+        ("rows", Some(HumanCount(info.rows).to_string())),
+        ("key", list(&info.key).or(Some("none".into()))),
+        ("partitions", list(&info.partition_by)),
+        (
+            "data",
+            Some(format!(
+                "{} in {}, with {}",
+                ByteSize(info.bytes),
+                count(info.files as u64, "file"),
+                count(info.masked_rows, "masked row")
+            )),
+        ),
+        ("index", Some(ByteSize(info.index_bytes).to_string())),
+        ("old versions", Some(format!("{}, which vacuum can free", ByteSize(info.freeable_bytes)))),
+        ("retain", info.retain.clone()),
+        ("op column", info.op_column.clone()),
+        ("streams", list(&streams)),
+        ("ordered by", info.ordered_by.clone()),
+        ("readers need", list(&info.reader_features)),
+    ];
+    let facts: Vec<Vec<String>> =
+        facts.into_iter().filter_map(|(name, value)| Some(vec![name.into(), value?])).collect();
+    let columns = info.columns.iter().map(|column| {
+        vec![
+            column.name.clone(),
+            column.data_type.clone(),
+            if column.nullable { "" } else { "not null" }.into(),
+        ]
+    });
+    format!("{}\n\n{}", aligned(&facts), aligned(&columns.collect_vec()))
+}
+
+pub(crate) fn history(commits: &[CommitRecord]) -> String {
+    let header = ["version", "time", "operation", "inserted", "updated", "deleted", "engine"]
+        .map(String::from)
+        .to_vec();
+    let row = |commit: &CommitRecord| {
+        let [inserted, updated, deleted] = [commit.inserted, commit.updated, commit.deleted]
+            .map(|count| count.map(|n| n.to_string()).unwrap_or_default());
+        let engine = commit.engine.clone().unwrap_or_default();
+        vec![
+            commit.version.to_string(),
+            commit.time.clone(),
+            commit.operation.clone(),
+            inserted,
+            updated,
+            deleted,
+            engine,
+        ]
+    };
+    aligned(&[header].into_iter().chain(commits.iter().map(row)).collect_vec())
+}
+
+pub(crate) fn checked(checked: &Checked) -> String {
+    let (rows, files) = (count(checked.rows, "row"), count(checked.files as u64, "file"));
+    let sound = checked
+        .problems
+        .is_empty()
+        .then(|| format!("Version {} is sound: {rows} in {files}.", checked.version));
+    checked.mended.iter().chain(&checked.problems).chain(&sound).join("\n")
+}

@@ -1,0 +1,110 @@
+//! A table, and all that can be done with it besides writing rows.
+
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use object_store::ObjectStore;
+
+use crate::output::write_file;
+use crate::{
+    Adopted, Adoption, At, Checked, CommitRecord, Confirm, DEFAULT_MEMORY, ErrorKind, Format, Info,
+    Optimized, Result, Vacuumed,
+};
+
+/// Below this, the chunks that are being worked on would not fit.
+const MIN_MEMORY: usize = 1 << 20;
+
+/// A Delta Lake table, which need not exist yet.
+///
+/// Keep it to make later calls faster. Each call sees all commits before it, by any writer.
+/// Clones can be used from several threads.
+#[derive(Clone)]
+pub struct Table {
+    pub(crate) delta: rowtide_delta::Table,
+    pub(crate) memory: usize,
+}
+
+impl Table {
+    /// The table at a path, or at an `s3://`, `gs://`, `az://` or `abfss://` URL.
+    pub fn at(location: &str) -> Result<Self> {
+        Ok(Self { delta: rowtide_delta::Table::at(location)?, memory: DEFAULT_MEMORY })
+    }
+
+    /// The table under `prefix` in a store of the caller's, which must support put-if-absent.
+    pub fn in_store(store: Arc<dyn ObjectStore>, prefix: &str) -> Result<Self> {
+        Ok(Self { delta: rowtide_delta::Table::in_store(store, prefix)?, memory: DEFAULT_MEMORY })
+    }
+
+    /// Sets the memory that each call stays within. What does not fit goes to temporary files.
+    pub fn with_memory(self, bytes: usize) -> Result<Self> {
+        if bytes < MIN_MEMORY {
+            return Err(ErrorKind::Usage
+                .error(format!("{bytes} bytes of memory are too few"))
+                .with_remedy("give a size such as 512MiB"));
+        }
+        Ok(Self { memory: bytes, ..self })
+    }
+
+    pub(crate) fn effort(&self, dry_run: bool) -> rowtide_delta::WriteOptions {
+        rowtide_delta::WriteOptions { memory: self.memory, dry_run }
+    }
+
+    /// The rows of one version, in no promised order.
+    pub fn batches(
+        &self,
+        at: At,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
+        Ok(self.delta.version(at)?.batches().map(|read| read()))
+    }
+
+    /// Writes the rows of one version to `out`, and tells how many they are.
+    pub fn export(&self, at: At, format: Format, out: &mut (dyn Write + Send)) -> Result<u64> {
+        let version = self.delta.version(at)?;
+        rowtide_formats::write(format, version.layout().schema.clone(), version.batches(), out)
+    }
+
+    /// Like [`Table::export`], to a file. The default format is the one that its extension names, or CSV.
+    pub fn export_file(&self, at: At, format: Option<Format>, path: &Path) -> Result<u64> {
+        let version = self.delta.version(at)?;
+        write_file(path, format, version.layout().schema.clone(), version.batches())
+    }
+
+    /// The columns, settings and counts of one version.
+    pub fn info(&self, at: At) -> Result<Info> {
+        self.delta.version(at)?.info()
+    }
+
+    /// Up to `limit` commits, from one version backwards.
+    pub fn history(&self, at: At, limit: usize) -> Result<Vec<CommitRecord>> {
+        self.delta.history(self.delta.version(at)?.number(), limit)
+    }
+
+    /// Reads all of one version, and reports what is wrong with it.
+    pub fn check(&self, at: At) -> Result<Checked> {
+        self.delta.version(at)?.check(self.memory)
+    }
+
+    /// Takes over a Delta table or a folder of Parquet files in place.
+    /// `confirm` is shown what changes for their present readers, and can stop it.
+    pub fn adopt(&self, adoption: &Adoption, confirm: Confirm, dry_run: bool) -> Result<Adopted> {
+        if adoption.key.is_empty() {
+            return Err(ErrorKind::Usage.error("a table cannot be adopted without a key"));
+        }
+        self.delta.adopt(adoption, confirm, self.effort(dry_run))
+    }
+
+    /// Merges small files and rewrites heavily masked ones. With `purge_deleted`, no deleted row
+    /// stays in a live file.
+    pub fn optimize(&self, purge_deleted: bool, dry_run: bool) -> Result<Optimized> {
+        self.delta.optimize(purge_deleted, self.effort(dry_run))
+    }
+
+    /// Deletes what only the versions older than `retain` need. The default is the table's own
+    /// retention, or else [`crate::DEFAULT_RETENTION`].
+    pub fn vacuum(&self, retain: Option<Duration>, dry_run: bool) -> Result<Vacuumed> {
+        self.delta.vacuum(retain, self.effort(dry_run))
+    }
+}

@@ -1,0 +1,163 @@
+//! The operations that write rows: each joins a source, a shape and a target, and starts the driver.
+
+use std::sync::Arc;
+
+use rowtide_core::driver::{self, Write};
+use rowtide_core::shape::Current;
+use rowtide_core::source::{Feed, FeedOptions, RejectSink};
+use rowtide_delta::{Altered, Design};
+use rowtide_formats::{common_type, parsing_text};
+
+use crate::{
+    Alteration, At, Counts, ErrorKind, Input, LoadOptions, OpColumn, Progress, ReadOptions, Result,
+    Summary, Table, WriteOptions,
+};
+
+/// How often a write starts afresh because a vacuum took the version that it was reading.
+const FRESH_STARTS: usize = 8;
+
+impl Table {
+    /// Applies changes as one commit. Rows of an input without an op column are upserts.
+    pub fn apply(
+        &self,
+        inputs: impl IntoIterator<Item = Input>,
+        options: &WriteOptions,
+    ) -> Result<Summary> {
+        let columns = self.delta.version(At::Newest)?.layout().names();
+        let feed = feed(inputs, options, columns)?;
+        let target = self.delta.writer(self.effort(options.dry_run));
+        self.write(options, |write| driver::apply(&feed, &Current, &target, write))
+    }
+
+    /// Makes the table from the inputs, or with `overwrite` replaces its rows, in one commit.
+    pub fn load(
+        &self,
+        inputs: impl IntoIterator<Item = Input>,
+        load: &LoadOptions,
+        options: &WriteOptions,
+    ) -> Result<Summary> {
+        let existing = if load.overwrite { self.delta.newest()? } else { None };
+        let columns =
+            existing.as_ref().map_or_else(|| load.key.clone(), |version| version.layout().names());
+        let mut feed = feed(inputs, options, columns)?;
+        let mut design = match &existing {
+            Some(version) => {
+                Design { layout: feed.redefine_table(version.layout())?, ..version.design() }
+            }
+            None => Design {
+                layout: feed.define_table(self.delta.name())?,
+                partition_by: Vec::new(),
+                retain: None,
+            },
+        };
+        if !load.key.is_empty() {
+            design.layout = design.layout.with_key(&load.key)?;
+        }
+        if !load.partition_by.is_empty() {
+            design.partition_by.clone_from(&load.partition_by);
+        }
+        design.retain = load.retain.or(design.retain);
+        let target = match &existing {
+            Some(version) => {
+                self.delta.overwriter(version, &design, self.effort(options.dry_run))?
+            }
+            None => self.delta.creator(&design, self.effort(options.dry_run))?,
+        };
+        self.write(options, |write| {
+            driver::load(
+                &feed,
+                &Current,
+                &target,
+                &Write { allow_mass_delete: load.allow_mass_delete, ..*write },
+            )
+        })
+    }
+
+    /// Changes the table's columns, settings or positions in one commit.
+    pub fn alter(
+        &self,
+        alteration: &Alteration,
+        dry_run: bool,
+        progress: Option<Arc<dyn Progress>>,
+    ) -> Result<Summary> {
+        let options = WriteOptions { dry_run, progress, ..WriteOptions::default() };
+        let (target, rows) = match self.delta.alter(alteration, self.effort(dry_run))? {
+            Altered::Rewrite { target, rows } => (target, rows),
+            Altered::Done { version, changed } => {
+                return self.write(&options, |_| {
+                    Ok(Summary { version: Some(version), changed, ..Summary::default() })
+                });
+            }
+        };
+        let own_rows = FeedOptions {
+            exclude: alteration.drop.clone(),
+            rename: alteration.rename.clone(),
+            op_column: Some(OpColumn::None),
+            ..FeedOptions::default()
+        };
+        let feed = Feed::new(vec![parsing_text(rows)], own_rows, common_type)?;
+        let summary =
+            self.write(&options, |write| driver::load(&feed, &Current, &target, write))?;
+        let unchanged = summary.counts.inserted + summary.counts.unchanged;
+        Ok(Summary { counts: Counts { unchanged, ..Counts::default() }, ..summary })
+    }
+
+    fn write(
+        &self,
+        options: &WriteOptions,
+        run: impl Fn(&Write) -> Result<Summary>,
+    ) -> Result<Summary> {
+        let progress = options.progress.as_deref().unwrap_or(&());
+        let stream = options.stream.as_ref().map(|(name, position)| (name.as_str(), *position));
+        let write = Write { memory: self.memory, stream, allow_mass_delete: false, progress };
+        let mut outcome = run(&write);
+        for _ in 0..FRESH_STARTS {
+            if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Contention) {
+                outcome = run(&write);
+            }
+        }
+        let summary = outcome?;
+        if summary.changed && !options.dry_run {
+            progress.stage("upkeep");
+            if let Err(error) = self.delta.upkeep(self.memory) {
+                progress.warn(
+                    "the write is committed, but upkeep failed and is left for the next",
+                    &error,
+                );
+            }
+        }
+        Ok(summary)
+    }
+}
+
+fn feed(
+    inputs: impl IntoIterator<Item = Input>,
+    options: &WriteOptions,
+    expected_columns: Vec<String>,
+) -> Result<Feed> {
+    let renamed = options.rename.iter().map(|(old, _)| old.clone());
+    let read = ReadOptions {
+        expected_columns: expected_columns.into_iter().chain(renamed).collect(),
+        ..options.read.clone()
+    };
+    let mut sources = Vec::new();
+    for input in inputs {
+        sources.extend(
+            input.open(&read, options.rejects.as_ref().map(|rejects| rejects.file.as_path()))?,
+        );
+    }
+    let feed_options = FeedOptions {
+        op_column: options.op_column.clone(),
+        dialect: options.dialect,
+        sequence_by: options.sequence_by.clone(),
+        exclude: options.exclude.clone(),
+        rename: options.rename.clone(),
+        column_types: options.column_types.clone(),
+        add_columns: options.add_columns,
+        rejects: options
+            .rejects
+            .clone()
+            .map(|rejects| (Arc::new(rejects.clone()) as Arc<dyn RejectSink>, rejects.max)),
+    };
+    Feed::new(sources, feed_options, common_type)
+}
