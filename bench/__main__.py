@@ -1,0 +1,61 @@
+"""The benchmark's command line."""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+from .engines import DeltaRs, DuckDB, Engine, Rowtide, remove
+from .harness import Harness
+from .report import Report
+from .workloads import aging, headline, s3, variations
+
+WORKLOADS = {
+    "load": headline.load,
+    "apply": headline.apply,
+    "open": headline.open_table,
+    "load-csv": headline.load_csv,
+    "csv": variations.csv,
+    "uuid": variations.uuid,
+    "wide": variations.wide,
+    "growth": variations.growth,
+    "positions": variations.positions,
+    "aging": aging.aging,
+    "s3": s3.requests,
+}
+PEERS: dict[str, Engine] = {"duckdb": DuckDB(), "delta-rs": DeltaRs()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="bench/run", description="Times Rowtide and its peers.")
+    parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--scale", type=float, default=6, help="TPC-H scale; 6 is 36M rows")
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument(
+        "--folder",
+        type=Path,
+        default=Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "rowtide-dev/bench",
+        help="where data and tables go; it must be on a real disk",
+    )
+    options = parser.parse_args()
+
+    peers = [PEERS[name] for name in options.peers]
+    folder = options.folder.resolve()
+    harness = Harness(folder, options.scale, options.repeats, Rowtide(options.build), peers)
+    tables, report = folder / "tables", Report()
+    remove(tables)
+    tables.mkdir(parents=True)
+    # DuckDB spills into the working folder.
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        os.chdir(scratch)
+        try:
+            for name in options.only:
+                WORKLOADS[name](harness, report)
+        finally:
+            print(report.markdown())
+            remove(tables)
+
+
+main()

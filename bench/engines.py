@@ -1,0 +1,184 @@
+"""Rowtide and its peers behind one interface, each with its best known method."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import deltalake
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from .data import literal
+
+Checksum = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    peak_bytes: int = 0
+
+
+def timed(work: Callable[[], object]) -> Run:
+    start = time.perf_counter()
+    work()
+    return Run(time.perf_counter() - start)
+
+
+def checksum(connection: duckdb.DuckDBPyConnection, relation: str) -> Checksum:
+    """The row count and a sum over all values. Numbers count by value, whatever their type."""
+
+    def value(name: str, kind: str) -> str:
+        is_fraction = kind.startswith(("DECIMAL", "DOUBLE"))
+        return f'"{name}"::double' if is_fraction else f'"{name}"'
+
+    columns = connection.execute(f"select column_name, column_type from (describe {relation})")
+    values = ", ".join(
+        value(name, kind) + ("::bigint" if "INT" in kind else "")
+        for name, kind in columns.fetchall()
+    )
+    query = f"select count(*), sum(hash({values})) from {relation}"
+    [(count, total)] = connection.execute(query).fetchall()
+    return count, total
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)
+
+
+class Engine(ABC):
+    name: str
+
+    @abstractmethod
+    def load(self, rows: Path, table: Path, key: tuple[str, ...]) -> Run: ...
+
+    @abstractmethod
+    def apply(self, batch: Path, table: Path, key: tuple[str, ...]) -> Run: ...
+
+    def checksum(self, table: Path) -> Checksum:
+        """Of a Delta table, as delta-rs reads it."""
+        query = deltalake.QueryBuilder().register("t", deltalake.DeltaTable(table))
+        connection = duckdb.connect()
+        connection.register("t", pa.RecordBatchReader.from_stream(query.execute("select * from t")))
+        return checksum(connection, "t")
+
+    def copy(self, table: Path, to: Path) -> None:
+        """Makes a copy that a write can change, with nothing left for the disk to do."""
+        remove(to)
+        shutil.copytree(table, to, copy_function=os.link)
+        os.sync()
+
+
+class Rowtide(Engine):
+    """Timed as a whole cold process."""
+
+    name = "Rowtide"
+
+    def __init__(self, build: Path) -> None:
+        self.binary = build.resolve() / "rowtide"
+        self.open_table = build.resolve() / "examples" / "open_table"
+
+    def run(self, *arguments: str | Path) -> Run:
+        stopwatch = [sys.executable, "-S", str(Path(__file__).with_name("stopwatch.py"))]
+        command = [*stopwatch, self.binary, *arguments, "--json"]
+        seconds, peak = subprocess.check_output(command).split()
+        return Run(float(seconds), int(peak))
+
+    def load(self, rows: Path, table: Path, key: tuple[str, ...]) -> Run:
+        return self.run("load", rows, "--into", table, "--key", ",".join(key))
+
+    def apply(self, batch: Path, table: Path, key: tuple[str, ...]) -> Run:
+        return self.run("apply", batch, "--into", table)
+
+    def info(self, table: Path) -> Any:
+        return json.loads(subprocess.check_output([self.binary, "info", table, "--json"]))
+
+
+class DuckDB(Engine):
+    """In its own file, without a primary key: DELETE and INSERT beat its MERGE."""
+
+    name = "DuckDB"
+
+    def load(self, rows: Path, table: Path, key: tuple[str, ...]) -> Run:
+        return self._execute(table, f"create table t as from {literal(rows)}")
+
+    def apply(self, batch: Path, table: Path, key: tuple[str, ...]) -> Run:
+        same_key = " and ".join(f"t.{column} = b.{column}" for column in key)
+        # A CSV file is parsed once; Parquet is cheaper to read twice than to copy.
+        kind = "table" if batch.suffix == ".csv" else "view"
+        return self._execute(
+            table,
+            f"""create temp {kind} b as from {literal(batch)};
+                begin;
+                delete from t using b where {same_key};
+                insert into t select * exclude (op) from b where op <> 'd';
+                commit""",
+        )
+
+    def _execute(self, table: Path, sql: str) -> Run:
+        def work() -> None:
+            with duckdb.connect(table) as connection:
+                connection.execute(sql)
+
+        return timed(work)
+
+    def checksum(self, table: Path) -> Checksum:
+        with duckdb.connect(table, read_only=True) as connection:
+            return checksum(connection, "t")
+
+    def copy(self, table: Path, to: Path) -> None:
+        shutil.copyfile(table, to)
+        os.sync()
+
+
+class DuckDBToParquet(Engine):
+    """Writes a bare Parquet file: the work of a DuckLake load, without its catalog."""
+
+    name = "DuckDB to Parquet"
+
+    def load(self, rows: Path, table: Path, key: tuple[str, ...]) -> Run:
+        sql = f"copy (from {literal(rows)}) to {literal(table)} (format parquet)"
+        return timed(lambda: duckdb.connect().execute(sql))
+
+    def apply(self, batch: Path, table: Path, key: tuple[str, ...]) -> Run:
+        raise TypeError("a Parquet file cannot be changed")
+
+    def checksum(self, table: Path) -> Checksum:
+        connection = duckdb.connect()
+        connection.execute(f"create view t as from read_parquet({literal(table)})")
+        return checksum(connection, "t")
+
+
+class DeltaRs(Engine):
+    name = "delta-rs"
+
+    def load(self, rows: Path, table: Path, key: tuple[str, ...]) -> Run:
+        def work() -> None:
+            file = pq.ParquetFile(rows)
+            reader = pa.RecordBatchReader.from_batches(file.schema_arrow, file.iter_batches())
+            deltalake.write_deltalake(table, reader)
+
+        return timed(work)
+
+    def apply(self, batch: Path, table: Path, key: tuple[str, ...]) -> Run:
+        def work() -> None:
+            same_key = " and ".join(f"t.{column} = b.{column}" for column in key)
+            merge = deltalake.DeltaTable(table).merge(
+                pq.read_table(batch), same_key, source_alias="b", target_alias="t"
+            )
+            merge.when_matched_delete("b.op = 'd'").when_matched_update_all(
+                except_cols=["op"]
+            ).when_not_matched_insert_all("b.op <> 'd'", except_cols=["op"]).execute()
+
+        return timed(work)

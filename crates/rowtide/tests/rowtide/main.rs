@@ -1,0 +1,14 @@
+//! All tests of the library and the command, in one binary so that they link once.
+
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod cost;
+mod crashes;
+mod faults;
+mod faulty_store;
+mod index_damage;
+mod model;
+mod order;
+mod races;
+mod scenarios;
+mod support;
