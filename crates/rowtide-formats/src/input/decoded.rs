@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use rowtide_core::{ErrorKind, Result};
+use rowtide_core::{Error, ErrorKind, Result};
 
 use super::stored::{Cursor, Input, cannot_read};
 use crate::ReadOptions;
@@ -119,7 +119,7 @@ impl TextInput {
     }
 
     /// The error for a failure of [`TextStream::fill`] in this line.
-    pub(crate) fn cannot_read(&self, line: u64, cause: io::Error) -> rowtide_core::Error {
+    pub(crate) fn cannot_read(&self, line: u64, cause: io::Error) -> Error {
         cannot_read(&format!("{}, line {line}", self.name()), cause)
     }
 }

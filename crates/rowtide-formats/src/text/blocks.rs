@@ -6,6 +6,7 @@ use rowtide_core::{Error, ErrorKind, Result};
 
 use crate::input::{TextInput, TextStream};
 use crate::limits::{MAX_ROW_BYTES, VALUE_BYTES, rows_per_chunk};
+use crate::tasks::counted;
 
 /// Small enough to stay in the processor's cache from reading to parsing.
 const BLOCK_BYTES: usize = 1 << 20;
@@ -67,24 +68,12 @@ where
     stream.fill(&mut Vec::new(), body.offset).map_err(|cause| input.cannot_read(1, cause))?;
     let mut reader =
         Reader { input, stream, body, cutter, pending: Vec::new(), is_all: false, is_done: false };
-    let mut next_task = move || -> Option<(Task<'a, T>, bool)> {
-        if reader.is_done {
-            return None;
-        }
-        let block = reader.next_block();
+    Ok(counted(Box::new(std::iter::from_fn(move || -> Option<Task<'a, T>> {
+        let block = (!reader.is_done).then(|| reader.next_block())?;
         reader.is_done |= block.is_err();
         let parse = parse_next(&reader.cutter);
-        let task = move || parse(block?.validated(input.name(), body.line_end)?);
-        Some((Box::new(task), reader.is_done))
-    };
-    // Reading the first block now tells whether it is the only one.
-    Ok(match next_task() {
-        Some((first, false)) => {
-            let rest = std::iter::from_fn(move || Some(next_task()?.0));
-            Box::new(std::iter::once(first).chain(rest))
-        }
-        only => Box::new(only.map(|(task, _)| task).into_iter()),
-    })
+        Some(Box::new(move || parse(block?.validated(input.name(), body.line_end)?)))
+    }))))
 }
 
 struct Reader<'a, C> {

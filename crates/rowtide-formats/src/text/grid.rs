@@ -51,14 +51,15 @@ impl Span {
 
     #[inline(always)]
     pub(super) fn form(self) -> Form {
-        match self.len_and_form & 7 {
-            0 => Form::Null,
-            1 => Form::Absent,
-            2 => Form::Bare,
-            3 => Form::Quoted,
-            4 => Form::String,
-            5 => Form::Native,
-            _ => Form::Nested,
+        use Form::*;
+        match (self.len_and_form & 7) as u8 {
+            code if code == Null as u8 => Null,
+            code if code == Absent as u8 => Absent,
+            code if code == Bare as u8 => Bare,
+            code if code == Quoted as u8 => Quoted,
+            code if code == String as u8 => String,
+            code if code == Native as u8 => Native,
+            _ => Nested,
         }
     }
 

@@ -1,6 +1,8 @@
 //! Finds the header among the first rows of a CSV file or a sheet, below any titles.
 
-use rowtide_core::{ErrorKind, Result};
+use std::cmp::Reverse;
+
+use rowtide_core::{Error, ErrorKind, Result};
 
 use crate::ReadOptions;
 use crate::values::looks_typed;
@@ -35,43 +37,50 @@ impl Row {
 
 /// The position of the header in `rows`, unless there is no such row.
 ///
-/// Only rows that are narrower than the header are passed over, so no row of data can be.
+/// Only rows that are narrower than the header are passed over.
 pub(super) fn find(rows: &[Row], options: &ReadOptions) -> Option<usize> {
-    if let Some(line) = options.header_line {
-        return rows.iter().position(|row| row.line == line as u64);
+    match options.header_line {
+        Some(line) => rows.iter().position(|row| row.line == line as u64),
+        None if rows.is_empty() => None,
+        None => by_names(rows, options).or_else(|| below_titles(rows)).or(Some(0)),
     }
-    let first = rows.first()?;
-    let mut widest_above = 0;
-    let mut candidates = Vec::new();
+}
+
+/// The first row with the most expected names.
+fn by_names(rows: &[Row], options: &ReadOptions) -> Option<usize> {
+    let (mut widest_above, mut best) = (0, None);
     for (at, row) in rows.iter().enumerate() {
         if row.filled() > widest_above {
-            candidates.push(at);
+            let matches = row.matches(options);
+            best = best.max((matches > 0).then_some((matches, Reverse(at))));
         }
-        if !row.is_comment() || row.cells.len() == rows[rows.len() - 1].cells.len() {
+        if !row.is_comment() {
             widest_above = widest_above.max(row.filled());
         }
     }
-    let by_names = candidates.iter().rev().map(|&at| (at, rows[at].matches(options)));
-    if let Some((at, _)) = by_names.filter(|(_, count)| *count > 0).max_by_key(|(_, count)| *count)
-    {
-        return Some(at);
-    }
-    let is_title = |at: usize| {
-        let (row, is_set_apart) =
-            (&rows[at], rows.get(at + 1).map(|next| next.line > rows[at].line + 1));
-        let is_lone = row.filled() == 1 && (row.cells.len() != 2 || !row.cells[0].is_empty());
-        row.filled() < widest_above
-            && (is_lone
-                || row.is_comment()
-                || is_set_apart == Some(true)
-                || row.filled() * 2 < widest_above)
+    best.map(|(_, Reverse(at))| at)
+}
+
+/// The first row that is no title, if it holds names and a table follows it.
+fn below_titles(rows: &[Row]) -> Option<usize> {
+    let widths = rows.iter().filter(|row| !row.is_comment());
+    let (width, filled) =
+        widths.map(|row| (row.cells.len(), row.filled())).max_by_key(|row| row.1)?;
+    let is_title = |(row, next): (&Row, &Row)| {
+        let is_lone = row.filled() == 1 && !(width == 2 && row.cells[0].is_empty());
+        let is_set_apart = next.line > row.line + 1;
+        (row.is_comment() && width > 1 && (row.cells.len() != width || row.filled() < filled))
+            || (row.filled() < filled && (is_lone || is_set_apart || row.filled() * 2 < filled))
     };
-    let below_titles = (0..rows.len()).find(|&at| !is_title(at));
-    let has_names =
-        |&at: &usize| rows[at].cells.iter().filter(|cell| looks_typed(cell)).count() == 0;
-    let is_after_comments =
-        |&at: &usize| first.is_comment() && rows[..at].iter().all(Row::is_comment);
-    Some(below_titles.filter(|at| has_names(at) || is_after_comments(at)).unwrap_or(0))
+    let at = rows.iter().zip(&rows[1..]).take_while(|&pair| is_title(pair)).count();
+    let (header, data) = (&rows[at], &rows[at + 1..]);
+    let is_year = |cell: &str| matches!(cell.parse(), Ok(1900..=2100));
+    let has_names = header.cells.iter().all(|cell| is_year(cell) || !looks_typed(cell));
+    // Otherwise one `Smith, John` in a list of names would make titles of the names above it.
+    let wide_rows = data.iter().filter(|row| row.filled() > 1).count();
+    let titles = rows[..at].iter().filter(|row| !row.is_comment()).count();
+    let heads_table = titles == 0 || (wide_rows * 2 > data.len() && wide_rows + 1 >= titles);
+    (has_names && heads_table).then_some(at)
 }
 
 /// The columns of a table: their names, and their positions among each row's cells.
@@ -112,7 +121,7 @@ impl Columns {
 }
 
 /// The error for an input in which [`find`] finds nothing.
-pub(super) fn missing(name: &str, options: &ReadOptions) -> rowtide_core::Error {
+pub(super) fn missing(name: &str, options: &ReadOptions) -> Error {
     match options.header_line {
         Some(line) => ErrorKind::BadInput
             .error(format!("{name} has no header in line {line}"))

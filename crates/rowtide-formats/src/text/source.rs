@@ -5,10 +5,11 @@ use std::sync::Arc;
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::DataType;
 use rowtide_core::Result;
-use rowtide_core::source::{Absent, Chunk, RowSource, Task, Tasks, WantedColumn};
+use rowtide_core::source::{Absent, Chunk, RowSource, Tasks, WantedColumn};
 
 use super::grid::Grid;
 use crate::limits::{check_columns, nested_too_deeply};
+use crate::tasks;
 use crate::values::{Depth, Form, Profile, Rules, Settled, Survey, parse_settled, survey};
 
 /// What a text format has to provide.
@@ -42,14 +43,11 @@ struct TextSource<T> {
 
 impl<T: Table> TextSource<T> {
     fn profiles_to(&self, depth: Depth, columns: &[usize]) -> Result<Vec<Profile>> {
-        let tasks = self.table.grids()?.map(|grid| -> Task<_> {
-            Box::new(move || {
-                let grid = grid()?;
-                let profile = |&at| Profile::of(grid.column(at), &grid.marks, &self.rules, depth);
-                Ok(columns.iter().map(profile).collect())
-            })
+        let profiles = tasks::then(self.table.grids()?, |grid| {
+            let profile = |&at| Profile::of(grid.column(at), &grid.marks, &self.rules, depth);
+            Ok(columns.iter().map(profile).collect())
         });
-        survey(columns.len(), Box::new(tasks))
+        survey(columns.len(), profiles)
     }
 
     fn chunk(&self, mut grid: Grid, wanted: &[WantedColumn]) -> Result<Chunk> {
@@ -97,11 +95,8 @@ impl<T: Table> RowSource for TextSource<T> {
     }
 
     fn read(&self, wanted: &[WantedColumn]) -> Result<Tasks<'_, Chunk>> {
-        let wanted: Arc<[WantedColumn]> = wanted.into();
-        Ok(Box::new(self.table.grids()?.map(move |grid| -> Task<_> {
-            let wanted = wanted.clone();
-            Box::new(move || self.chunk(grid()?, &wanted))
-        })))
+        let wanted = wanted.to_vec();
+        Ok(tasks::then(self.table.grids()?, move |grid| self.chunk(grid, &wanted)))
     }
 
     fn place(&self, mark: u64) -> String {

@@ -3,7 +3,6 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::{RecordBatch, RecordBatchReader};
-use itertools::Itertools;
 use rowtide_core::source::{Chunk, RowSource, Tasks};
 use rowtide_core::{Context, ErrorKind, Result};
 
@@ -81,7 +80,6 @@ impl Batches {
 impl Decoder for Batches {
     fn decode(&self, columns: Vec<usize>) -> Result<Tasks<'_, Chunk>> {
         let batches = (0..).map_while(|number| self.batch(number).transpose());
-        let batches = batches.take_while_inclusive(Result::is_ok);
         Ok(sliced(batches.map(move |batch| Ok((batch?.project(&columns)?, 0.0)))))
     }
 }

@@ -17,8 +17,9 @@ const FORMAT: &str = "Arrow IPC";
 
 pub(crate) fn open(input: Input, options: &ReadOptions) -> Result<Arc<dyn RowSource>> {
     let ipc = Ipc { is_file: input.head(6)? == b"ARROW1", input };
-    let fields = ipc.reader(None)?.0.schema().fields().clone();
-    TypedSource::new(&ipc.input.name().to_owned(), fields, ipc).opened(options)
+    let (name, fields) =
+        (ipc.input.name().to_owned(), ipc.reader(None)?.0.schema().fields().clone());
+    TypedSource::new(&name, fields, ipc).opened(options)
 }
 
 struct Ipc {
@@ -50,6 +51,6 @@ impl Decoder for Ipc {
         let batches = std::iter::from_fn(move || {
             decoding(self.input.name(), FORMAT, || reader.next().transpose()).transpose()
         });
-        Ok(sliced(batches.take_while_inclusive(Result::is_ok).map_ok(move |batch| (batch, share))))
+        Ok(sliced(batches.map_ok(move |batch| (batch, share))))
     }
 }

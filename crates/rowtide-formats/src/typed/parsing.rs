@@ -6,13 +6,13 @@ use arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use rowtide_core::Result;
-use rowtide_core::source::{Chunk, RowSource, Task, Tasks, WantedColumn};
+use rowtide_core::source::{Chunk, RowSource, Tasks, WantedColumn};
 use rowtide_core::types::STRING;
 
-use crate::ReadOptions;
 use crate::values::{
     Cell, Depth, Form, Habit, Profile, Rules, Settled, Survey, parse_settled, survey,
 };
+use crate::{ReadOptions, tasks};
 
 /// Gives a source whose strings are parsed, as a CSV file's are, when another type is wanted.
 ///
@@ -66,11 +66,8 @@ impl RowSource for ParsingText {
     }
 
     fn read(&self, wanted: &[WantedColumn]) -> Result<Tasks<'_, Chunk>> {
-        let wanted: Arc<[WantedColumn]> = wanted.into();
-        Ok(Box::new(self.source.read(&wanted)?.map(move |task| -> Task<_> {
-            let wanted = wanted.clone();
-            Box::new(move || self.parse(task()?, &wanted))
-        })))
+        let wanted = wanted.to_vec();
+        Ok(tasks::then(self.source.read(&wanted)?, move |chunk| self.parse(chunk, &wanted)))
     }
 
     fn place(&self, mark: u64) -> String {
@@ -89,13 +86,10 @@ impl Survey for ParsingText {
 
     fn profiles(&self, columns: &[usize]) -> Result<Vec<Profile>> {
         let as_text = columns.iter().map(|&index| WantedColumn { index, data_type: STRING });
-        let tasks = self.source.read(&as_text.collect::<Vec<_>>())?.map(|task| -> Task<_> {
-            Box::new(move || {
-                let chunk = task()?;
-                chunk.columns.iter().map(|array| self.profile(array, &chunk.marks)).collect()
-            })
+        let profiles = tasks::then(self.source.read(&as_text.collect::<Vec<_>>())?, |chunk| {
+            chunk.columns.iter().map(|array| self.profile(array, &chunk.marks)).collect()
         });
-        survey(columns.len(), Box::new(tasks))
+        survey(columns.len(), profiles)
     }
 }
 

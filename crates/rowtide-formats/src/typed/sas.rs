@@ -9,25 +9,25 @@ use arrow::array::{
 };
 use arrow::datatypes::{DataType, Field};
 use rowtide_core::Result;
-use rowtide_core::source::{Chunk, Misfit, RowSource, Task, Tasks};
+use rowtide_core::source::{Chunk, Misfit, RowSource, Tasks};
 use rowtide_core::types::{STRING, TIMESTAMP_NTZ};
 use sas7bdat::{
-    CellValue, Dataset, LogicalType, MojibakePolicy, SasDate, SasDateTime, StringDecodeOptions,
-    TemporalDecodeOptions, Utf8ValidationMode,
+    CellValue, ColumnMeta, Dataset, LogicalType, MojibakePolicy, SasDate, SasDateTime,
+    StringDecodeOptions, TemporalDecodeOptions, Utf8ValidationMode,
 };
 
 use super::source::{Decoder, TypedSource, chunk};
-use crate::ReadOptions;
 use crate::input::{Input, decoding, pulled};
 use crate::limits::{VALUE_BYTES, rows_per_chunk};
 use crate::values::clock_text;
+use crate::{ReadOptions, tasks};
 
 const FORMAT: &str = "SAS7BDAT";
 
 pub(crate) fn open(input: Input, options: &ReadOptions) -> Result<Arc<dyn RowSource>> {
     let (name, dataset) = (input.name().to_owned(), dataset(&input)?);
     let fields = dataset.columns().iter().map(|column| {
-        let data_type = match column.logical_type {
+        let data_type = match logical_type(column) {
             LogicalType::Integer | LogicalType::Float => DataType::Float64,
             LogicalType::Date => DataType::Date32,
             LogicalType::DateTime => TIMESTAMP_NTZ,
@@ -36,6 +36,19 @@ pub(crate) fn open(input: Input, options: &ReadOptions) -> Result<Arc<dyn RowSou
         Field::new(&column.name, data_type, true)
     });
     TypedSource::new(&name, fields.collect(), Sas(input)).opened(options)
+}
+
+/// ReadStat, and so R, keeps a format's width in its name, where the library does not expect it.
+fn logical_type(column: &ColumnMeta) -> LogicalType {
+    let format = column.format.as_deref().unwrap_or_default().to_ascii_uppercase();
+    match (column.logical_type, format.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.')) {
+        (LogicalType::Float, "DATE" | "DDMMYY" | "MMDDYY" | "YYMMDD" | "E8601DA") => {
+            LogicalType::Date
+        }
+        (LogicalType::Float, "DATETIME" | "E8601DT") => LogicalType::DateTime,
+        (LogicalType::Float, "TIME" | "HHMM") => LogicalType::Time,
+        (known, _) => known,
+    }
 }
 
 fn dataset(input: &Input) -> Result<Dataset> {
@@ -55,7 +68,7 @@ impl Decoder for Sas {
             let dataset = dataset(&input)?;
             decoding(input.name(), FORMAT, || scan(&dataset, &columns, emit))
         });
-        Ok(Box::new(chunks.map(|chunk| -> Task<_> { Box::new(|| chunk) })))
+        Ok(tasks::in_sequence(chunks))
     }
 }
 
@@ -67,7 +80,7 @@ fn scan(
     let metadata = dataset.metadata();
     let most_rows = rows_per_chunk(metadata.row_len as usize + columns.len() * VALUE_BYTES);
     let builders =
-        columns.iter().map(|&column| Builder::new(dataset.columns()[column].logical_type));
+        columns.iter().map(|&column| Builder::new(logical_type(&dataset.columns()[column])));
     let mut pending = Pending {
         builders: builders.collect(),
         rows: 0,
@@ -176,7 +189,7 @@ impl Builder {
                 column: Some(position),
                 text: number.to_string(),
                 reason: Some(
-                    "SAS formats it as a date, but it is not a whole day of any calendar".into(),
+                    "SAS formats it as a date, but it has a fraction or is out of range".into(),
                 ),
                 wider_type: None,
             }));

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray};
 use arrow::datatypes::{DataType, Field, Fields};
+use itertools::Itertools;
 use rowtide_core::source::{Chunk, RowSource, Task, Tasks, WantedColumn};
 use rowtide_core::types::{self, BINARY, STRING};
 use rowtide_core::{ErrorKind, Result};
@@ -12,6 +13,7 @@ use uuid::Uuid;
 use super::parsing::ParsingText;
 use crate::ReadOptions;
 use crate::limits::{MAX_NESTING, check_columns, nested_too_deeply, rows_per_chunk};
+use crate::tasks;
 
 /// Marks a field of sixteen bytes as a UUID.
 pub(super) const UUID_EXTENSION: (&str, &str) = ("ARROW:extension:name", "arrow.uuid");
@@ -72,19 +74,15 @@ impl<D: Decoder> RowSource for TypedSource<D> {
     }
 
     fn read(&self, wanted: &[WantedColumn]) -> Result<Tasks<'_, Chunk>> {
-        let tasks = self.decoder.decode(wanted.iter().map(|column| column.index).collect())?;
+        let chunks = self.decoder.decode(wanted.iter().map(|column| column.index).collect())?;
         let as_text = |column: &WantedColumn| {
             is_uuid(&self.fields[column.index]) && column.data_type != BINARY
         };
-        let uuids: Arc<[usize]> = (0..wanted.len()).filter(|&at| as_text(&wanted[at])).collect();
-        Ok(Box::new(tasks.map(move |task| -> Task<_> {
-            let uuids = uuids.clone();
-            Box::new(move || {
-                let mut chunk = task()?;
-                uuids.iter().for_each(|&at| chunk.columns[at] = uuid_text(&chunk.columns[at]));
-                Ok(chunk)
-            })
-        })))
+        let uuids: Vec<_> = (0..wanted.len()).filter(|&at| as_text(&wanted[at])).collect();
+        Ok(tasks::then(tasks::counted(chunks), move |mut chunk| {
+            uuids.iter().for_each(|&at| chunk.columns[at] = uuid_text(&chunk.columns[at]));
+            Ok(chunk)
+        }))
     }
 
     fn place(&self, mark: u64) -> String {
@@ -103,22 +101,24 @@ pub(super) fn sliced<'a>(
     batches: impl Iterator<Item = Result<(RecordBatch, f64)>> + Send + 'a,
 ) -> Tasks<'a, Chunk> {
     let mut rows_before = 0;
-    Box::new(batches.flat_map(move |batch| -> Vec<Task<'a, Chunk>> {
-        let (batch, share) = match batch {
-            Ok(batch) => batch,
-            Err(error) => return vec![Box::new(|| Err(error))],
-        };
-        let (rows, first) = (batch.num_rows(), rows_before);
-        rows_before += rows as u64;
-        let step = rows_per_chunk(bytes_of(&batch) / rows.max(1));
-        let slices = (0..rows).step_by(step).map(|offset| -> Task<_> {
-            let slice = batch.slice(offset, step.min(rows - offset));
-            let (columns, len) = (slice.columns().to_vec(), slice.num_rows());
-            let share = share * len as f64 / rows as f64;
-            Box::new(move || Ok(chunk(columns, first + offset as u64, len, share)))
-        });
-        slices.collect()
-    }))
+    Box::new(batches.take_while_inclusive(Result::is_ok).flat_map(
+        move |batch| -> Vec<Task<'a, Chunk>> {
+            let (batch, share) = match batch {
+                Ok(batch) => batch,
+                Err(error) => return vec![Box::new(|| Err(error))],
+            };
+            let (rows, first) = (batch.num_rows(), rows_before);
+            rows_before += rows as u64;
+            let step = rows_per_chunk(bytes_of(&batch) / rows.max(1));
+            let slices = (0..rows).step_by(step).map(|offset| -> Task<_> {
+                let slice = batch.slice(offset, step.min(rows - offset));
+                let (columns, len) = (slice.columns().to_vec(), slice.num_rows());
+                let share = share * len as f64 / rows as f64;
+                Box::new(move || Ok(chunk(columns, first + offset as u64, len, share)))
+            });
+            slices.collect()
+        },
+    ))
 }
 
 /// The memory of a batch's own rows, even if it is a slice of a larger one.

@@ -24,7 +24,7 @@ pub(crate) struct Cell<'a> {
     pub(crate) form: Form,
 }
 
-/// What the format itself says about a cell.
+/// What the format itself says about a cell. A grid packs it into three bits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Form {
     Null,

@@ -7,6 +7,20 @@ use crate::DateOrder;
 const MICROS_PER_SECOND: i64 = 1_000_000;
 const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
 
+const FIRST_CACHED_YEAR: u32 = 1900;
+
+/// The days since 1970 of the first of each month of two centuries.
+static MONTH_STARTS: [i32; 200 * 12] = {
+    let (mut starts, mut at) = ([0; 200 * 12], 0);
+    while at < starts.len() as u32 {
+        if let Some(start) = days((FIRST_CACHED_YEAR + at / 12) as i32, at % 12 + 1, 1) {
+            starts[at as usize] = start;
+        }
+        at += 1;
+    }
+    starts
+};
+
 /// A date, perhaps with a time of day.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Moment {
@@ -52,7 +66,15 @@ pub(super) fn iso_date(text: &[u8]) -> Option<i32> {
         return None;
     }
     let pair = |at: usize| u32::from(digits[at]) * 10 + u32::from(digits[at + 1]);
-    days((pair(0) * 100 + pair(2)) as i32, pair(4), pair(6))
+    let (year, month, day) = (pair(0) * 100 + pair(2), pair(4), pair(6));
+    // A look-up is measurably quicker than the calendar's arithmetic.
+    let cached = year.checked_sub(FIRST_CACHED_YEAR).filter(|_| (1..=12).contains(&month));
+    match cached.and_then(|year| MONTH_STARTS.get((year * 12 + month - 1) as usize..)) {
+        Some(&[start, next, ..]) => {
+            (1..=next - start).contains(&(day as i32)).then(|| start + day as i32 - 1)
+        }
+        _ => days(year as i32, month, day),
+    }
 }
 
 /// The days since 1970 of exactly `YYYYMMDD`.
@@ -61,9 +83,11 @@ pub(super) fn compact_date(text: &str) -> Option<i32> {
     iso_date(&[y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1])
 }
 
-#[inline(always)]
-fn days(year: i32, month: u32, day: u32) -> Option<i32> {
-    Some(NaiveDate::from_ymd_opt(year, month, day)?.to_epoch_days())
+const fn days(year: i32, month: u32, day: u32) -> Option<i32> {
+    match NaiveDate::from_ymd_opt(year, month, day) {
+        Some(date) => Some(date.to_epoch_days()),
+        None => None,
+    }
 }
 
 impl Dating {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, ListArray, MapArray, StructArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::datatypes::{DataType, FieldRef, Fields};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use itertools::Itertools;
 use rowtide_core::types::{self, STRING};
 use rowtide_core::{ErrorKind, Result};
@@ -141,7 +141,7 @@ fn in_field_order<'a>(
 }
 
 fn with_field(wanted: &DataType, name: &str, data_type: DataType) -> DataType {
-    let field = arrow::datatypes::Field::new(name, data_type, true);
+    let field = Field::new(name, data_type, true);
     common_type(wanted, &DataType::Struct(vec![field].into()))
 }
 

@@ -29,7 +29,7 @@ pub(super) fn ipc(
     let schema =
         Arc::new(Schema::new(schema.fields().iter().map(without_views).collect::<Fields>()));
     let mut writer = FileWriter::try_new(BufWriter::new(out), &schema).map_err(cannot_write)?;
-    let convert = |batch: RecordBatch| {
+    let convert = move |batch: RecordBatch| {
         let columns = batch.columns().iter().zip(schema.fields());
         let columns = columns.map(|(array, field)| cast(array, field.data_type()));
         let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));

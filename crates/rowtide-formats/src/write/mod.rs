@@ -8,10 +8,10 @@ use std::io::{self, Write};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use rowtide_core::source::{Task, Tasks};
+use rowtide_core::source::Tasks;
 use rowtide_core::{Error, ErrorKind, Result, parallel};
 
-use crate::Format;
+use crate::{Format, tasks};
 
 /// Writes `batches` to `out`, flushes it, and returns the number of rows.
 ///
@@ -39,20 +39,15 @@ pub fn write(
 }
 
 /// Runs `prepare` on each batch in parallel and `emit` on the results in order. Counts the rows.
-fn pump<T: Send>(
-    batches: Tasks<'_, RecordBatch>,
-    prepare: impl Fn(RecordBatch) -> Result<T> + Sync,
+fn pump<'a, T: Send + 'a>(
+    batches: Tasks<'a, RecordBatch>,
+    prepare: impl Fn(RecordBatch) -> Result<T> + Send + Sync + 'a,
     mut emit: impl FnMut(T) -> Result<()>,
 ) -> Result<u64> {
-    let prepare = &prepare;
-    let tasks = batches.map(|batch| -> Task<_> {
-        Box::new(move || {
-            let batch = batch()?;
-            Ok((batch.num_rows() as u64, prepare(batch)?))
-        })
-    });
+    let prepared =
+        tasks::then(batches, move |batch| Ok((batch.num_rows() as u64, prepare(batch)?)));
     let mut total = 0;
-    parallel::in_order(parallel::cores(), Box::new(tasks), |(rows, prepared)| {
+    parallel::in_order(parallel::cores(), prepared, |(rows, prepared)| {
         total += rows;
         emit(prepared)
     })?;

@@ -5,15 +5,15 @@ use std::io::Write;
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Schema};
 use arrow::error::ArrowError;
-use rowtide_core::Result;
 use rowtide_core::source::Tasks;
+use rowtide_core::{ErrorKind, Result};
 
 use super::print::{self, Printed, Printer};
 use super::{Output, cannot_write, pump};
 use crate::text::csv::needs_quotes;
 
 pub(super) fn json_lines(batches: Tasks<'_, RecordBatch>, out: &mut Output) -> Result<u64> {
-    let encode = |batch: RecordBatch| {
+    let encode = move |batch: RecordBatch| {
         lines(&batch, print::object(batch.schema_ref().fields(), batch.columns())?)
     };
     pump(batches, encode, |text| out.write_all(text.as_bytes()).map_err(cannot_write))
@@ -32,7 +32,7 @@ pub(super) fn delimited(
     }
     let mut emit = |text: String| out.write_all(text.as_bytes()).map_err(cannot_write);
     emit(header + "\n")?;
-    let encode = |batch: RecordBatch| {
+    let encode = move |batch: RecordBatch| {
         let columns =
             batch.columns().iter().map(|array| Ok((array.logical_nulls(), field(array)?)));
         let columns = columns.collect::<Result<Vec<_>, ArrowError>>()?;
@@ -64,7 +64,7 @@ fn lines(batch: &RecordBatch, print: impl Fn(usize, &mut String) -> Printed) -> 
     for row in 0..batch.num_rows() {
         print(row, &mut text).map_err(|cause| {
             let message = "a value cannot be written as text";
-            let error = rowtide_core::ErrorKind::Unsupported.error(message);
+            let error = ErrorKind::Unsupported.error(message);
             error.with_remedy("use --format parquet").with_cause(cause)
         })?;
         text.push('\n');

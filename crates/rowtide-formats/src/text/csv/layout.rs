@@ -187,7 +187,7 @@ impl Head {
             let bytes = input.head(len)?;
             let (is_all, line_end) = (bytes.len() < len, line_end_of(&bytes));
             let found = count(line_end, &bytes);
-            let is_plenty = len >= 1 << 20 && found + SAMPLE_ROWS > lines + 1;
+            let is_plenty = len >= 1 << 20 && found > lines - SAMPLE_ROWS + 1;
             if is_all || found > lines || is_plenty || len >= MAX_ROW_BYTES {
                 let valid = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
                 // The last character may only be cut short by `len`.

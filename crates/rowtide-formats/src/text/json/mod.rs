@@ -5,8 +5,9 @@ mod cutter;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
+use itertools::Either;
 use rowtide_core::source::{RowSource, Tasks};
-use rowtide_core::{Error, Result, parallel};
+use rowtide_core::{Error, ErrorKind, Result, parallel};
 use serde::de::IgnoredAny;
 
 use self::cutter::{CUT_OFF, Lines, Values};
@@ -86,12 +87,10 @@ impl Records {
     fn iter(&self) -> impl Iterator<Item = (u64, &str)> {
         let text = &self.block.text;
         let records = match &self.values {
-            None => {
-                itertools::Either::Left((self.block.first_line..).zip(text.split_inclusive('\n')))
-            }
+            None => Either::Left((self.block.first_line..).zip(text.split_inclusive('\n'))),
             Some(values) => {
                 let texts = values.records.iter().map(|range| &text[range.clone()]);
-                itertools::Either::Right((values.records_before + 1..).zip(texts))
+                Either::Right((values.records_before + 1..).zip(texts))
             }
         };
         records.filter(|(_, record)| !matches!(record.trim_ascii(), "" | "null" | "\x1a"))
@@ -136,7 +135,7 @@ impl Json {
                 keys.truncate(known);
                 first_fault.get_or_insert_with(|| {
                     let message = format!("{}: {}", self.place(mark), reason(&error));
-                    rowtide_core::ErrorKind::BadInput.error(message)
+                    ErrorKind::BadInput.error(message)
                 });
             }
         }

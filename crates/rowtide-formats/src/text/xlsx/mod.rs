@@ -6,17 +6,17 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use rowtide_core::source::{RowSource, Task, Tasks};
+use rowtide_core::source::{RowSource, Tasks};
 use rowtide_core::{ErrorKind, Result};
 
 use self::sheet::{SheetRow, Workbook};
 use super::grid::{Grid, Span};
 use super::header::{self, Columns, Row, SAMPLE_ROWS};
 use super::source::{Table, source};
-use crate::ReadOptions;
 use crate::input::{Input, pulled};
 use crate::limits::{MAX_COLUMNS, VALUE_BYTES, rows_per_chunk};
 use crate::values::{Habit, Rules};
+use crate::{ReadOptions, tasks};
 
 /// Small enough for one grid to be parsed while the next is read.
 const GRID_BYTES: usize = 1 << 20;
@@ -150,8 +150,7 @@ impl Table for Sheet {
 
     fn grids(&self) -> Result<Tasks<'_, Grid>> {
         let sheet = self.clone();
-        let grids = pulled(move |emit| sheet.emit_grids(emit));
-        Ok(Box::new(grids.map(|grid| -> Task<_> { Box::new(|| grid) })))
+        Ok(tasks::counted(tasks::in_sequence(pulled(move |emit| sheet.emit_grids(emit)))))
     }
 
     fn place(&self, mark: u64) -> String {

@@ -7,8 +7,8 @@ use chrono::NaiveTime;
 use rowtide_core::Result;
 
 use crate::input::{Cursor, Input, decoding};
-use crate::values::Form;
 use crate::values::json::Value;
+use crate::values::{Form, clock_text};
 
 const FORMAT: &str = "an xlsx workbook";
 
@@ -86,7 +86,7 @@ fn spelled_time(serial: &ExcelDateTime) -> String {
     const MILLIS_PER_DAY: f64 = 86_400_000.0;
     let days = serial.as_f64();
     if serial.is_duration() || (0.0..1.0).contains(&days) {
-        return crate::values::clock_text((days * MILLIS_PER_DAY).round() / 1000.0);
+        return clock_text((days * MILLIS_PER_DAY).round() / 1000.0);
     }
     match serial.as_datetime() {
         Some(moment) if moment.time() == NaiveTime::MIN => moment.date().to_string(),

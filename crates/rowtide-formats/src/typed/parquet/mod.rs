@@ -1,6 +1,7 @@
 //! Reads Parquet: row groups side by side, and the columns of a large group side by side too.
 
 mod footer;
+mod int96;
 
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ use super::source::{Decoder, TypedSource, chunk};
 use crate::ReadOptions;
 use crate::input::{Cursor, Input, decoding};
 use crate::limits::{VALUE_BYTES, rows_per_chunk};
+use crate::tasks;
 
 const FORMAT: &str = "Parquet";
 
@@ -29,7 +31,8 @@ const MAX_READERS: usize = 32;
 
 pub(crate) fn open(input: Input, options: &ReadOptions) -> Result<Arc<dyn RowSource>> {
     let (name, file) = (input.name().to_owned(), input.cursor()?);
-    let fields = footer::fields(&decoding(&name, FORMAT, || footer::load(&file))?);
+    let fields =
+        footer::fields(&decoding(&name, FORMAT, || int96::as_micros(&footer::load(&file)?))?);
     TypedSource::new(&name, fields, Parquet(input)).opened(options)
 }
 
@@ -39,9 +42,12 @@ struct Parquet(Input);
 impl Decoder for Parquet {
     fn decode(&self, columns: Vec<usize>) -> Result<Tasks<'_, Chunk>> {
         let (name, file) = (self.0.name(), self.0.cursor()?);
-        let footer = decoding(name, FORMAT, || footer::load(&file))?;
-        let in_file_order = columns.iter().copied().sorted().collect();
-        let pass = Arc::new(Pass { name, file, footer, columns, in_file_order });
+        let stored = decoding(name, FORMAT, || footer::load(&file))?;
+        let footer = decoding(name, FORMAT, || int96::as_micros(&stored))?;
+        let in_file_order = columns.iter().copied().sorted().collect_vec();
+        let is_int96 = |column: &usize| int96::may_lose_nanos(&stored, *column);
+        let int96 = in_file_order.iter().copied().filter(is_int96).collect();
+        let pass = Arc::new(Pass { name, file, footer, stored, columns, in_file_order, int96 });
         let mut groups = Vec::new();
         let mut rows_before = 0u64;
         for (index, metadata) in pass.footer.metadata().row_groups().iter().enumerate() {
@@ -59,10 +65,7 @@ impl Decoder for Parquet {
             }
             rows_before = rows_before.saturating_add(rows as u64);
         }
-        Ok(match groups.iter().all(Group::fits_a_chunk) {
-            true => Box::new(groups.into_iter().map(Group::deferred)),
-            false => Box::new(groups.into_iter().flat_map(Group::tasks)),
-        })
+        Ok(Box::new(groups.into_iter().flat_map(Group::tasks)))
     }
 }
 
@@ -71,8 +74,12 @@ struct Pass<'a> {
     name: &'a str,
     file: Cursor,
     footer: ArrowReaderMetadata,
+    /// The footer with INT96 as the file has it.
+    stored: ArrowReaderMetadata,
     columns: Vec<usize>,
     in_file_order: Vec<usize>,
+    /// The columns that are decoded a second time, after the others.
+    int96: Vec<usize>,
 }
 
 impl Pass<'_> {
@@ -105,22 +112,13 @@ struct Group<'a> {
 }
 
 impl<'a> Group<'a> {
-    fn fits_a_chunk(&self) -> bool {
-        self.rows <= self.step
-    }
-
-    fn deferred(mut self) -> Task<'a, Chunk> {
-        Box::new(move || self.next_chunk())
-    }
-
     /// A column can only be decoded in order, so a large group is decoded as its tasks are taken.
     fn tasks(mut self) -> Tasks<'a, Chunk> {
-        if self.fits_a_chunk() {
-            return Box::new(std::iter::once(self.deferred()));
+        if self.rows <= self.step {
+            let task: Task<_> = Box::new(move || self.next_chunk());
+            return Box::new(std::iter::once(task));
         }
-        let chunks = std::iter::from_fn(move || (self.rows > 0).then(|| self.next_chunk()));
-        let chunks = chunks.take_while_inclusive(Result::is_ok);
-        Box::new(chunks.map(|chunk| -> Task<_> { Box::new(|| chunk) }))
+        tasks::in_sequence(std::iter::from_fn(move || (self.rows > 0).then(|| self.next_chunk())))
     }
 
     fn next_chunk(&mut self) -> Result<Chunk> {
@@ -146,7 +144,13 @@ impl<'a> Group<'a> {
         let column =
             |index| decoded[pass.in_file_order.partition_point(|other| other < index)].clone();
         let share = rows as f64 / pass.footer.metadata().file_metadata().num_rows().max(1) as f64;
-        let chunk = chunk(pass.columns.iter().map(column).collect(), self.rows_before, rows, share);
+        let mut chunk =
+            chunk(pass.columns.iter().map(column).collect(), self.rows_before, rows, share);
+        for (position, column) in pass.columns.iter().enumerate() {
+            if let Ok(at) = pass.int96.binary_search(column) {
+                int96::refuse_nanos(&mut chunk, position, &decoded[pass.columns.len() + at])?;
+            }
+        }
         self.readers = Some(readers);
         self.rows -= rows;
         self.rows_before += rows as u64;
@@ -154,15 +158,16 @@ impl<'a> Group<'a> {
     }
 
     fn readers(&self, rows: usize) -> parquet::errors::Result<Vec<ParquetRecordBatchReader>> {
-        let Pass { file, footer, in_file_order, .. } = &*self.pass;
+        let Pass { file, footer, stored, in_file_order, int96, .. } = &*self.pass;
         let count = if rows * in_file_order.len() < PARALLEL_VALUES { 1 } else { MAX_READERS };
+        let shares = in_file_order.chunks(in_file_order.len().div_ceil(count).max(1));
+        let second_look = (!int96.is_empty()).then_some((stored, int96.as_slice()));
         let readers =
-            in_file_order.chunks(in_file_order.len().div_ceil(count).max(1)).map(|columns| {
+            shares.map(|columns| (footer, columns)).chain(second_look).map(|(footer, columns)| {
+                let columns =
+                    ProjectionMask::roots(footer.parquet_schema(), columns.iter().copied());
                 ParquetRecordBatchReaderBuilder::new_with_metadata(file.clone(), footer.clone())
-                    .with_projection(ProjectionMask::roots(
-                        footer.parquet_schema(),
-                        columns.iter().copied(),
-                    ))
+                    .with_projection(columns)
                     .with_row_groups(vec![self.index])
                     .with_batch_size(rows)
                     .build()

@@ -6,7 +6,7 @@ use rowtide_core::types::{self, STRING, TIMESTAMP_NTZ};
 use super::Example;
 use crate::DateOrder;
 use crate::values::conventions::{Ambiguity, Doubt, Rules};
-use crate::values::moment::{Dating, iso_date};
+use crate::values::moment::Dating;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Dates {
@@ -27,12 +27,6 @@ enum Precision {
 }
 
 impl Dates {
-    /// The fast path, for a column that has shown a date already.
-    #[inline(always)]
-    pub(super) fn observe_plain(&self, text: &str) -> bool {
-        iso_date(text.as_bytes()).is_some()
-    }
-
     /// Takes note of a text, if it is a date.
     pub(super) fn observe(&mut self, text: &str, mark: u64, rules: &Rules) -> bool {
         let stated = rules.stated.date_order;

@@ -13,7 +13,8 @@ use rowtide_core::types::STRING;
 use self::dates::Dates;
 use self::numbers::Numbers;
 use self::shapes::Shapes;
-use super::conventions::{Ambiguity, Conventions, Rules};
+use super::conventions::{Ambiguity, Conventions, Habit, Rules};
+use super::moment::iso_date;
 use super::number::is_non_finite;
 use super::{Cell, Form};
 
@@ -32,6 +33,8 @@ pub(crate) struct Profile {
     has_text: bool,
     has_empty_string: bool,
     has_boolean: bool,
+    /// Strings such as `"12"` or `"NaN"` are numbers only among values that are no strings.
+    has_true_number: bool,
     numbers: Numbers,
     dates: Dates,
     shapes: Shapes,
@@ -49,14 +52,15 @@ impl Profile {
     ) -> Self {
         let mut profile = Self::default();
         for (cell, &mark) in cells.zip(marks) {
-            let is_plain = matches!(cell.form, Form::Bare | Form::Native)
-                && match profile.dates.are_seen() {
-                    true => profile.dates.observe_plain(cell.text),
-                    false => profile.numbers.observe_plain(cell, rules),
-                };
-            if !is_plain {
-                profile.observe(cell, mark, rules, 0);
+            let is_quick = cell.form != Form::Quoted || !rules.quotes_mean_text;
+            if is_quick && profile.dates.are_seen() && iso_date(cell.text.as_bytes()).is_some() {
+                continue;
             }
+            if is_quick && profile.numbers.observe_plain(cell, rules) {
+                profile.has_true_number |= cell.form != Form::String;
+                continue;
+            }
+            profile.observe(cell, mark, rules, 0);
             if profile.has_text && depth == Depth::Type {
                 break;
             }
@@ -74,8 +78,9 @@ impl Profile {
                 return;
             }
             Form::Bare | Form::Native => false,
-            // A comma forces the quotes, so they say nothing.
-            Form::Quoted => rules.quotes_mean_text && !text.contains(','),
+            // Quotes that the delimiter forces say nothing.
+            Form::Quoted if rules.habit == Habit::CommaSeparates && text.contains(',') => false,
+            Form::Quoted => rules.quotes_mean_text,
             Form::String => true,
         };
         let trimmed = Cell { text, ..cell };
@@ -83,12 +88,9 @@ impl Profile {
             self.has_empty_string |= is_string || (text.is_empty() && !cell.text.is_empty());
         } else if self.dates.observe(text, mark, rules) {
             self.has_text |= is_string && cell.form == Form::Quoted;
-        } else if is_non_finite(text) {
-            // JSON has no other way to write these than as strings.
-            self.numbers.observe_non_finite(is_string);
-            self.has_text |= is_string && cell.form == Form::Quoted;
         } else if self.numbers.observe(trimmed, mark, rules) {
-            self.has_text |= is_string;
+            self.has_text |= is_string && cell.form == Form::Quoted;
+            self.has_true_number |= !is_string;
         } else if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") {
             self.has_boolean = true;
             self.has_text |= is_string;
@@ -102,6 +104,7 @@ impl Profile {
         self.has_text |= later.has_text;
         self.has_empty_string |= later.has_empty_string;
         self.has_boolean |= later.has_boolean;
+        self.has_true_number |= later.has_true_number;
         self.numbers.merge(later.numbers);
         self.dates.merge(later.dates);
         self.shapes.merge(later.shapes);
@@ -136,7 +139,7 @@ impl Profile {
             _ if self.has_text => Ok(STRING),
             [false, false, false, false] if !self.has_empty_string => Ok(DataType::Null),
             [true, false, false, false] => Ok(DataType::Boolean),
-            [false, true, false, false] => self.numbers.data_type(rules),
+            [false, true, false, false] if self.has_true_number => self.numbers.data_type(rules),
             [false, false, true, false] => self.dates.data_type(),
             [false, false, false, true] => Ok(self.shapes.data_type(rules)),
             _ => Ok(STRING),

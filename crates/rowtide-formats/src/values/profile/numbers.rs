@@ -7,7 +7,7 @@ use super::Example;
 use crate::DecimalMark;
 use crate::values::common::{MAX_PRECISION, decimal};
 use crate::values::conventions::{Ambiguity, Doubt, Habit, Rules};
-use crate::values::number::{Meaning, Numeral, Plain};
+use crate::values::number::{Meaning, Numeral, Plain, is_non_finite};
 use crate::values::{Cell, Form};
 
 /// A narrow decimal is chosen only if later values can be ten thousand times larger.
@@ -25,7 +25,6 @@ pub(super) struct Numbers {
     if_comma: Extent,
     shows_point: bool,
     shows_comma: bool,
-    has_non_finite: bool,
     /// The first value that needs the column to show its mark.
     ambiguous: Option<Example>,
 }
@@ -97,7 +96,7 @@ impl Numbers {
         if is_padded || is_long || plain.whole_digits > 15 || rules.is_blank(cell.text) {
             return false;
         }
-        if let (Some(mark), Form::Bare) = (plain.mark, cell.form) {
+        if let Some(mark) = plain.mark.filter(|_| cell.form != Form::Native) {
             match rules.stated.decimal_mark {
                 Some(stated) if stated != mark => return false,
                 // Once a point is shown, the only other outcome is a clash of marks.
@@ -140,6 +139,13 @@ impl Numbers {
         let is_native = cell.form == Form::Native;
         let known = if is_native { Some(DecimalMark::Point) } else { rules.stated.decimal_mark };
         match Meaning::of(cell.text, known) {
+            Meaning::None if is_non_finite(cell.text) => {
+                self.certain.merge(Extent {
+                    is_seen: true,
+                    needs_double: true,
+                    ..Extent::default()
+                });
+            }
             Meaning::None => return false,
             Meaning::Same(numeral) => self.certain.merge(Extent::of(&numeral)),
             Meaning::Only(mark, numeral) => {
@@ -162,24 +168,17 @@ impl Numbers {
         true
     }
 
-    /// As a string, `NaN` is a number only among numbers.
-    pub(super) fn observe_non_finite(&mut self, is_string: bool) {
-        self.has_non_finite = true;
-        self.certain.is_seen |= !is_string;
-    }
-
     pub(super) fn merge(&mut self, later: Self) {
         self.certain.merge(later.certain);
         self.if_point.merge(later.if_point);
         self.if_comma.merge(later.if_comma);
         self.shows_point |= later.shows_point;
         self.shows_comma |= later.shows_comma;
-        self.has_non_finite |= later.has_non_finite;
         self.ambiguous = self.ambiguous.take().or(later.ambiguous);
     }
 
     pub(super) fn are_seen(&self) -> bool {
-        self.certain.is_seen || self.if_point.is_seen || self.has_non_finite
+        self.certain.is_seen || self.if_point.is_seen
     }
 
     pub(super) fn mark(&self) -> Option<DecimalMark> {
@@ -193,7 +192,6 @@ impl Numbers {
 
     pub(super) fn data_type(&self, rules: &Rules) -> Result<DataType, &Example> {
         let mut extent = self.certain;
-        extent.needs_double |= self.has_non_finite;
         let is_list = rules.habit == Habit::CommaSeparates && rules.stated.decimal_mark.is_none();
         match (self.mark(), &self.ambiguous) {
             _ if extent.has_leading_zero => return Ok(STRING),
@@ -205,6 +203,6 @@ impl Numbers {
         // Where the mark is a comma beyond doubt, `1.234.567` is no address.
         extent.could_be_code &= !self.shows_comma
             || (rules.habit != Habit::EitherMark && rules.stated.decimal_mark.is_none());
-        Ok(if extent.is_seen { extent.data_type() } else { STRING })
+        Ok(extent.data_type())
     }
 }

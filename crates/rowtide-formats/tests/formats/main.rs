@@ -1,0 +1,12 @@
+//! Tests of the public API.
+
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod csv;
+mod files;
+mod inference;
+mod json;
+mod round_trip;
+mod support;
+mod typed;
+mod values;
