@@ -11,15 +11,18 @@ use delta_kernel::table_configuration::TableConfiguration;
 use delta_kernel::table_features::Operation;
 use delta_kernel::{Engine, KernelError, KernelResult, SnapshotRef};
 use delta_kernel_default_engine::DefaultEngineBuilder;
+use delta_kernel_default_engine::executor::tokio::TokioMultiThreadExecutor;
 use rowtide_core::{Error, ErrorKind, Result};
 use serde_json::{Value, from_value, to_value};
 
 use super::actions::{Entry, Metadata, Protocol};
-use crate::store::Store;
+use crate::store::{Store, runtime};
 
 fn open(store: &dyn Store, version: Option<u64>) -> Result<(impl Engine + use<>, SnapshotRef)> {
     let (objects, url) = store.for_kernel()?;
-    let engine = DefaultEngineBuilder::new(objects).build();
+    // On the default single thread, writing a checkpoint waits for its own reads for ever.
+    let executor = Arc::new(TokioMultiThreadExecutor::new(runtime()?.handle().clone()));
+    let engine = DefaultEngineBuilder::new(objects).with_task_executor(executor).build();
     let mut builder = delta_kernel::Snapshot::builder_for(url);
     if let Some(version) = version {
         builder = builder.at_version(version);

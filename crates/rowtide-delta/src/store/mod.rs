@@ -19,7 +19,7 @@ use url::Url;
 
 pub use download::{Download, downloads};
 pub(crate) use local::Local;
-pub(crate) use remote::Remote;
+pub(crate) use remote::{Remote, runtime};
 pub(crate) use uncommitted::Uncommitted;
 
 /// Whether a file must survive a power cut. Caches need not.

@@ -24,10 +24,10 @@ const CONCURRENT_READS: usize = 32;
 const PART_BYTES: usize = 8 << 20;
 const CONCURRENT_PARTS: usize = 4;
 
-/// Started on first use, so a local table never pays for it.
+/// Started on first use, so a write to a local table rarely pays for it.
 static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(Runtime::new);
 
-fn runtime() -> Result<&'static Runtime> {
+pub(crate) fn runtime() -> Result<&'static Runtime> {
     RUNTIME.as_ref().map_err(|cause| {
         ErrorKind::Internal.error("cannot start the network runtime").with_cause(cause)
     })
