@@ -69,6 +69,9 @@ fn size_of_column(column: &ArrayRef) -> usize {
         4 * offsets.len() + size_of_column(&items.slice(first, last - first))
     };
     match column.data_type() {
+        DataType::Utf8View if column.as_string_view().data_buffers().is_empty() => {
+            16 * column.len()
+        }
         DataType::Utf8View => 16 * column.len() + column.as_string_view().total_buffer_bytes_used(),
         DataType::BinaryView => {
             16 * column.len() + column.as_binary_view().total_buffer_bytes_used()

@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryViewArray, RecordBatch, UInt8Array, UInt64Array,
-};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, UInt8Array, UInt64Array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt8Type, UInt64Type};
 
-use crate::{Layout, Result, types};
+use crate::{Layout, Result};
 
 /// What a change does to its key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,9 +53,9 @@ pub struct ChangeParts {
     /// Numbers that the source can turn into places for messages.
     pub origins: UInt64Array,
     /// The [`ColumnSet`] that the row leaves unchanged, or NULL if it is whole.
-    pub unsent: BinaryViewArray,
+    pub unsent: BinaryArray,
     /// Bytes that order the changes of one key, or NULL if there are none.
-    pub positions: BinaryViewArray,
+    pub positions: BinaryArray,
 }
 
 const OWN_COLUMNS: usize = 4;
@@ -68,8 +66,8 @@ impl Changes {
         let own: [_; OWN_COLUMNS] = [
             ("op", DataType::UInt8),
             ("origin", DataType::UInt64),
-            ("unsent", types::BINARY),
-            ("position", types::BINARY),
+            ("unsent", DataType::Binary),
+            ("position", DataType::Binary),
         ];
         let own = own.map(|(name, data_type)| Arc::new(Field::new(name, data_type, true)));
         Arc::new(Schema::new(layout.schema.fields().iter().cloned().chain(own).collect::<Vec<_>>()))
@@ -112,12 +110,12 @@ impl Changes {
         self.own(1).as_primitive::<UInt64Type>().value(row)
     }
 
-    pub(crate) fn unsent(&self) -> &BinaryViewArray {
-        self.own(2).as_binary_view()
+    pub(crate) fn unsent(&self) -> &BinaryArray {
+        self.own(2).as_binary()
     }
 
-    pub(crate) fn positions(&self) -> &BinaryViewArray {
-        self.own(3).as_binary_view()
+    pub(crate) fn positions(&self) -> &BinaryArray {
+        self.own(3).as_binary()
     }
 
     pub(crate) fn unsent_at(&self, row: usize) -> ColumnSet {

@@ -8,7 +8,7 @@ use rowtide_core::names::{find_name, shell_word};
 use rowtide_core::source::RowSource;
 use rowtide_core::{ErrorKind, Layout, OpColumn, Result};
 
-use crate::definition::{Definition, Design};
+use crate::definition::{Definition, Design, RENAMED_FROM};
 use crate::state::State;
 use crate::version::TableRows;
 use crate::view::View;
@@ -148,9 +148,11 @@ impl Alteration {
                 .for_each(|field| field.set_data_type(data_type.clone()));
         }
         for (name, new_name) in &self.rename {
-            columns[layout.column(name)?]
-                .iter_mut()
-                .for_each(|field| field.set_name(new_name.trim()));
+            let column = layout.column(name)?;
+            if let Some(field) = &mut columns[column] {
+                field.metadata_mut().insert(RENAMED_FROM, layout.name(column));
+                field.set_name(new_name.trim());
+            }
         }
         let new_names = |own: &[usize]| {
             own.iter()

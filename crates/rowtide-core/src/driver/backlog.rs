@@ -3,11 +3,14 @@
 use arrow::array::{Array, BooleanArray, RecordBatch};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::order::Group;
+use super::order::{Group, presort};
 use super::{Write, workers};
-use crate::source::{Order, Reading};
+use crate::source::{Order, Reading, Task};
 use crate::spill::Buckets;
 use crate::{Changes, Counts, Keys, Layout, Op, Result, batches, parallel};
+
+/// About the size of a processor's last cache.
+const CACHE_BYTES: f64 = 48e6;
 
 const BUCKETS: u64 = 128;
 
@@ -15,6 +18,7 @@ const BUCKETS: u64 = 128;
 const MAX_SPLITS: u64 = 2;
 
 /// The newest truncate among the changes.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Truncate {
     pub(super) position: Option<Vec<u8>>,
     pub(super) origin: u64,
@@ -48,11 +52,18 @@ impl Backlog {
         let mut moves = super::moves::Finder::default();
 
         write.progress.stage("reading");
-        parallel::in_order(workers(write.memory), reading.batches, |(changes, share)| {
+        let prepare = |(changes, share): (Changes, f64)| {
+            let outgrows_cache =
+                share > 0.0 && batches::size_of(&changes.0) as f64 / share > CACHE_BYTES;
+            let sorted = outgrows_cache.then(|| presort(&changes, layout)).transpose()?;
+            Ok((changes, sorted, share))
+        };
+        let tasks =
+            reading.batches.map(|read| -> Task<'_, _> { Box::new(move || prepare(read()?)) });
+        parallel::in_order(workers(write.memory), Box::new(tasks), |(changes, sorted, share)| {
             write.progress.advance(changes.len() as u64, share);
-            let ops = changes.ops();
-            moves.look_at(&changes, &ops, layout)?;
-            let changes = without_truncates(changes, &ops, &mut truncate)?;
+            moves.look_at(&changes, layout)?;
+            let changes = without_truncates(sorted.unwrap_or(changes), &mut truncate)?;
             rows += changes.num_rows();
             held_bytes += batches::size_of(&changes);
             held.push(changes);
@@ -127,20 +138,15 @@ fn scatter(buckets: &mut Buckets, changes: &RecordBatch, layout: &Layout, seed: 
 }
 
 /// Takes the truncates out of `changes`, keeping the newest so far in `newest`.
-fn without_truncates(
-    changes: Changes,
-    ops: &[Op],
-    newest: &mut Option<Truncate>,
-) -> Result<RecordBatch> {
+fn without_truncates(changes: Changes, newest: &mut Option<Truncate>) -> Result<RecordBatch> {
+    let ops = changes.ops();
     if !ops.contains(&Op::Truncate) {
         return Ok(changes.0);
     }
     let positions = changes.positions();
     for row in (0..ops.len()).filter(|&row| ops[row] == Op::Truncate) {
         let position = positions.is_valid(row).then(|| positions.value(row).to_vec());
-        if newest.as_ref().is_none_or(|newest| newest.position <= position) {
-            *newest = Some(Truncate { position, origin: changes.origin(row) });
-        }
+        *newest = newest.take().max(Some(Truncate { position, origin: changes.origin(row) }));
     }
     batches::filter(&changes.0, &ops.iter().map(|&op| op != Op::Truncate).collect::<BooleanArray>())
 }

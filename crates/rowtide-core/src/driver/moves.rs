@@ -31,7 +31,8 @@ pub(super) struct Finder {
 }
 
 impl Finder {
-    pub(super) fn look_at(&mut self, changes: &Changes, ops: &[Op], layout: &Layout) -> Result<()> {
+    pub(super) fn look_at(&mut self, changes: &Changes, layout: &Layout) -> Result<()> {
+        let ops = changes.ops();
         let Some(&last_op) = ops.last() else { return Ok(()) };
         let pending = self.pending.take();
         if last_op.removes() {

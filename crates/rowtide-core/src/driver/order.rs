@@ -2,12 +2,21 @@
 
 use std::ops::Range;
 
-use arrow::array::{Array, RecordBatch};
+use arrow::array::{Array, RecordBatch, UInt32Array};
+use arrow::compute::take_record_batch;
 use rayon::prelude::*;
 
 use super::backlog::Truncate;
-use crate::source::{CHUNK_BYTES, CHUNK_ROWS};
 use crate::{Changes, Keys, Layout, Op, Result, batches};
+
+/// A piece is copied a few times on its way, so it should stay in the processor's cache.
+const PIECE_BYTES: usize = 4 << 20;
+
+/// Sorts one batch while it is in the cache, so that pieces later read it in order, not at random.
+pub(super) fn presort(changes: &Changes, layout: &Layout) -> Result<Changes> {
+    let order = Keys::encode(&layout.key_columns(&changes.0))?.sorted_order();
+    Ok(Changes(take_record_batch(&changes.0, &UInt32Array::from(order))?))
+}
 
 /// Changes in memory, with the order in which to take them.
 pub(super) struct Group {
@@ -50,7 +59,7 @@ impl Group {
         }
         let keys = Keys::concat(encoded);
         let bytes: usize = batches.iter().map(batches::size_of).sum();
-        let pieces = keys.len().div_ceil(CHUNK_ROWS).max(bytes.div_ceil(CHUNK_BYTES)).max(1);
+        let pieces = bytes.div_ceil(PIECE_BYTES).max(1);
         Ok(Self {
             by_key: keys.sorted_order(),
             piece_rows: keys.len().div_ceil(pieces),
@@ -61,7 +70,7 @@ impl Group {
         })
     }
 
-    /// Cuts the order into pieces of a size that suits a row group, never inside a key.
+    /// Cuts the order into pieces, never inside a key.
     pub(super) fn pieces(&self) -> Vec<Range<usize>> {
         let key = |at: usize| self.keys.get(self.by_key[at] as usize);
         let (mut pieces, mut start) = (Vec::new(), 0);

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryViewArray, BooleanArray, Int8Array, RecordBatch, UInt64Array,
-    new_null_array,
+    Array, ArrayRef, AsArray, BinaryArray, BinaryBuilder, BooleanArray, Int8Array, RecordBatch,
+    UInt64Array, new_null_array,
 };
 use arrow::datatypes::{DataType, SchemaRef};
 use itertools::Itertools;
@@ -132,14 +132,9 @@ impl<'a> Conformer<'a> {
         Ok(codes.iter().enumerate().map(decode).collect())
     }
 
-    fn positions(
-        &self,
-        chunk: &mut Chunk,
-        ops: &[Op],
-        faults: &mut Faults,
-    ) -> Result<BinaryViewArray> {
+    fn positions(&self, chunk: &mut Chunk, ops: &[Op], faults: &mut Faults) -> Result<BinaryArray> {
         let Some(&(leading, _)) = self.binding.position.first() else {
-            return Ok(BinaryViewArray::new_null(ops.len()));
+            return Ok(BinaryArray::new_null(ops.len()));
         };
         let mut parts = Vec::new();
         for (slot, compared_as) in &self.binding.position {
@@ -158,7 +153,7 @@ impl<'a> Conformer<'a> {
                 ops.iter().map(|op| i8::from(!op.removes())),
             )));
         }
-        Ok(BinaryViewArray::from_iter_values(Keys::encode(&parts)?.iter()))
+        Ok(BinaryArray::from_iter_values(Keys::encode(&parts)?.iter()))
     }
 
     fn check_misfits(&self, chunk: &Chunk, ops: &[Op], faults: &mut Faults) {
@@ -206,7 +201,7 @@ impl<'a> Conformer<'a> {
         }
     }
 
-    fn unsent(&self, chunk: &Chunk, ops: &[Op]) -> BinaryViewArray {
+    fn unsent(&self, chunk: &Chunk, ops: &[Op]) -> BinaryArray {
         let columns = &self.binding.columns;
         let lacking: ColumnSet = columns.iter().positions(Option::is_none).collect();
         // A key part that a row leaves out is NULL, not unchanged.
@@ -219,10 +214,10 @@ impl<'a> Conformer<'a> {
         let absent: Vec<_> =
             chunk.absent.iter().filter_map(|a| Some((stored_at(a.column)?, &a.rows))).collect();
         if lacking.is_empty() && absent.is_empty() {
-            return BinaryViewArray::new_null(ops.len());
+            return BinaryArray::new_null(ops.len());
         }
         let mut set = ColumnSet::default();
-        let mut unsent = arrow::array::BinaryViewBuilder::with_capacity(ops.len());
+        let mut unsent = BinaryBuilder::with_capacity(ops.len(), ops.len());
         for (row, op) in ops.iter().enumerate() {
             set.clone_from(&lacking);
             set.extend(

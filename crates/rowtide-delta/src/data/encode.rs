@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, DictionaryArray, RecordBatch, StringViewArray, UInt32Array,
+};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use parquet::arrow::ArrowSchemaConverter;
@@ -39,6 +41,8 @@ fn failed(cause: ParquetError) -> Error {
 pub(super) struct Encoder {
     /// For each column of the files, its position in the batches that come in.
     sources: Vec<usize>,
+    /// For each column of the files, whether it is text with a dictionary.
+    repeats_text: Vec<bool>,
     schema: SchemaRef,
     parquet_schema: SchemaDescriptor,
     properties: WriterPropertiesPtr,
@@ -56,6 +60,7 @@ impl Encoder {
             .set_data_page_row_count_limit(PAGE_ROWS)
             .set_dictionary_page_size_limit(DICTIONARY_BYTES)
             .set_statistics_enabled(EnabledStatistics::Chunk);
+        let mut repeats_text = vec![false; columns.len()];
         for (at, (source, field)) in
             columns.iter().enumerate().filter(|(_, (_, field))| !field.data_type().is_nested())
         {
@@ -67,6 +72,7 @@ impl Encoder {
             // Hashing values into a dictionary that will overflow is the costliest mistake here.
             let has_dictionary = repeats_often(sample.column(*source))?;
             properties = properties.set_column_dictionary_enabled(path.clone(), has_dictionary);
+            repeats_text[at] = has_dictionary && field.data_type().is_string();
             if !has_dictionary && is_stored_as_integer(field.data_type()) {
                 properties = properties
                     .set_column_encoding(path.clone(), Encoding::DELTA_BINARY_PACKED)
@@ -84,7 +90,7 @@ impl Encoder {
         .map_err(failed)?;
         let factory =
             ArrowRowGroupWriterFactory::try_new(&model, schema.clone()).map_err(failed)?;
-        Ok(Self { sources, schema, parquet_schema, properties, factory })
+        Ok(Self { sources, repeats_text, schema, parquet_schema, properties, factory })
     }
 
     pub(super) fn encode(&self, batches: &[RecordBatch]) -> Result<RowGroup> {
@@ -100,11 +106,11 @@ impl Encoder {
                 let field = self.schema.field(at);
                 for batch in batches {
                     let values = batch.column(self.sources[at]);
-                    let leaves = compute_leaves(
-                        field,
-                        &reshape(values, values.data_type(), field.data_type(), false)?,
-                    )
-                    .map_err(failed)?;
+                    let values = match self.repeats_text[at] {
+                        true => as_dictionary(values.as_string_view())?,
+                        false => reshape(values, values.data_type(), field.data_type(), false)?,
+                    };
+                    let leaves = compute_leaves(field, &values).map_err(failed)?;
                     writers
                         .iter_mut()
                         .zip(&leaves)
@@ -141,6 +147,31 @@ fn repeats_often(values: &ArrayRef) -> Result<bool> {
     hashes.sort_unstable();
     hashes.dedup();
     Ok(4 * hashes.len() <= sample.len())
+}
+
+/// Spares the Parquet writer from hashing and comparing each row's text. Equal views are equal
+/// texts, and a text that gets two entries does no harm.
+fn as_dictionary(texts: &StringViewArray) -> Result<ArrayRef> {
+    const SLOT_BITS: u32 = 11;
+    // No view is all ones, since a text is shorter than 2 GiB.
+    let mut recent = vec![(u128::MAX, 0); 1 << SLOT_BITS];
+    let mut entries: Vec<u128> = Vec::new();
+    let entry = |&view: &u128| {
+        let hash = (view as u64 ^ ((view >> 64) as u64).rotate_left(29))
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let slot = &mut recent[(hash >> (u64::BITS - SLOT_BITS)) as usize];
+        if slot.0 != view {
+            *slot = (view, entries.len() as u32);
+            entries.push(view);
+        }
+        slot.1
+    };
+    let keys = UInt32Array::new(texts.views().iter().map(entry).collect(), texts.nulls().cloned());
+    if entries.len() > texts.len() / 4 {
+        return Ok(Arc::new(texts.clone()));
+    }
+    let values = StringViewArray::try_new(entries.into(), texts.data_buffers().to_vec(), None)?;
+    Ok(Arc::new(DictionaryArray::try_new(keys, Arc::new(values))?))
 }
 
 /// A Parquet file that is being written.

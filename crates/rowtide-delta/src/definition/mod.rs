@@ -15,6 +15,8 @@ use crate::log::actions::{Format, Metadata, Protocol};
 use crate::log::kernel;
 use crate::store::Store;
 
+pub(crate) use features::added_features;
+pub(crate) use schema::RENAMED_FROM;
 pub(crate) use settings::Settings;
 
 /// What a user chooses for a table.
@@ -147,5 +149,3 @@ impl PartialEq for Definition {
         (&self.protocol, &self.metadata) == (&other.protocol, &other.metadata)
     }
 }
-
-pub(crate) use features::added_features;

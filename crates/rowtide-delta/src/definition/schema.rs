@@ -11,6 +11,9 @@ use serde_json::{Value, json};
 use super::Definition;
 use crate::log::actions;
 
+/// Marks a field, in memory only, as the column that had this name until now.
+pub(crate) const RENAMED_FROM: &str = "rowtide.renamedFrom";
+
 const PHYSICAL_NAME: &str = "delta.columnMapping.physicalName";
 const COLUMN_ID: &str = "delta.columnMapping.id";
 const MAX_COLUMN_ID: &str = "delta.columnMapping.maxColumnId";
@@ -82,17 +85,14 @@ pub(super) fn to_json(
         None => Value::Null,
     };
     let mut column_json = |column: &FieldRef| {
-        // A renamed column is known by its physical name.
-        let identity = |field: &Field| {
-            field
-                .metadata()
-                .get(PHYSICAL_NAME)
-                .filter(|_| maps_columns)
-                .unwrap_or(field.name())
-                .clone()
+        let old_name = column.metadata().get(RENAMED_FROM).unwrap_or(column.name());
+        // A column that is dropped and added again in one step has no metadata, and is new.
+        let is_same = |own: &Field| {
+            own.name() == old_name
+                && (!maps_columns || column.metadata().contains_key(PHYSICAL_NAME))
         };
         let mut known = old.into_iter().flat_map(|old| old.layout.declared.iter().enumerate());
-        match known.find(|(_, own)| identity(own) == identity(column)) {
+        match known.find(|(_, own)| is_same(own)) {
             None => field_json(column, &mut last_id),
             Some((at, own)) => {
                 let mut json = old_json["fields"][at].clone();

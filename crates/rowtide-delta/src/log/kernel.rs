@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::datatypes::{Fields, Schema};
+use arrow::error::ArrowError;
 use arrow::json::writer::{LineDelimited, WriterBuilder};
 use delta_kernel::engine::arrow_conversion::TryIntoArrow;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
@@ -12,6 +13,7 @@ use delta_kernel::table_features::Operation;
 use delta_kernel::{Engine, KernelError, KernelResult, SnapshotRef};
 use delta_kernel_default_engine::DefaultEngineBuilder;
 use delta_kernel_default_engine::executor::tokio::TokioMultiThreadExecutor;
+use parquet::errors::ParquetError;
 use rowtide_core::{Error, ErrorKind, Result};
 use serde_json::{Value, from_value, to_value};
 
@@ -41,6 +43,14 @@ fn failed(store: &dyn Store, action: &'static str) -> impl FnOnce(KernelError) -
                 ErrorKind::Unsupported
             }
             KernelError::ObjectStore(_) | KernelError::IOError(_) | KernelError::Reqwest(_) => {
+                ErrorKind::Storage
+            }
+            // A store's failure also comes wrapped in Arrow's and Parquet's errors.
+            KernelError::Arrow(ArrowError::ExternalError(_) | ArrowError::IoError(..))
+            | KernelError::Parquet(ParquetError::External(_)) => ErrorKind::Storage,
+            KernelError::Arrow(ArrowError::ParquetError(ref text))
+                if text.starts_with("External") =>
+            {
                 ErrorKind::Storage
             }
             _ => ErrorKind::Damaged,

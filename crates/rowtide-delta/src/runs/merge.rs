@@ -16,7 +16,7 @@ use super::{Entries, Leaves, Pointer, Run, RunWriter};
 use crate::store::Reader;
 
 /// The leaves in one range, at the least: about 64k entries.
-const RANGE_LEAVES: usize = 512;
+const RANGE_LEAVES: usize = 1024;
 
 /// Sorted leaves, wherever they are kept.
 pub(crate) struct Sorted {

@@ -18,7 +18,7 @@ const WHOLE_READ_BYTES: u64 = 64 << 10;
 const TAIL_BYTES: u64 = 4 << 10;
 
 /// Enough blocks to save calls, and few enough to stay in the processor's cache.
-const LOCAL_BATCH: usize = 128;
+const LOCAL_BATCH: usize = 64;
 const REMOTE_BATCH: usize = 8192;
 
 /// Reads blocks, and lets none through whose checksum is wrong.

@@ -8,7 +8,7 @@ use crate::sealed;
 use crate::store::Upload;
 
 /// Small blocks make a random probe read little; each costs about 70 bytes.
-const BLOCK_ENTRIES: usize = 128;
+const BLOCK_ENTRIES: usize = 64;
 
 /// Long keys make for fewer entries, but never fewer than two, or the tree would not narrow.
 const BLOCK_KEY_BYTES: usize = 8 << 10;

@@ -35,7 +35,11 @@ fn batch(stamp: u64) -> String {
 
 /// Checks that the rows are those of whole commits, and gives the receipts.
 fn whole_commits(rows: &[String]) -> Vec<u64> {
-    let parse = |row: &String| row.split_once(',').map(|(id, stamp)| (id.parse().unwrap(), stamp.parse().unwrap())).unwrap();
+    let parse = |row: &String| {
+        row.split_once(',')
+            .map(|(id, stamp)| (id.parse().unwrap(), stamp.parse().unwrap()))
+            .unwrap()
+    };
     let stamps: BTreeMap<u64, u64> = rows.iter().map(parse).collect();
     assert_eq!(stamps.len(), rows.len(), "a key is there twice");
     for id in 0..GROUPS * GROUP_ROWS {
@@ -56,7 +60,12 @@ fn write(table: &Path, writer: u64, kills_left: &AtomicU64) -> u64 {
         command.args(["apply", "-", "--stream", &stream, "--position", &next, "--into"]).arg(table);
         let started = Instant::now();
         let mut child = command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        child.stdin.take().unwrap().write_all(batch(stamp(writer, position + 1)).as_bytes()).unwrap();
+        child
+            .stdin
+            .take()
+            .unwrap()
+            .write_all(batch(stamp(writer, position + 1)).as_bytes())
+            .unwrap();
         if kills_left.load(Ordering::SeqCst) > 0 && random.random_bool(0.35) {
             std::thread::sleep(usual_time.mul_f64(random.random()));
             child.kill().unwrap();
@@ -64,7 +73,8 @@ fn write(table: &Path, writer: u64, kills_left: &AtomicU64) -> u64 {
         let output = child.wait_with_output().unwrap();
         is_pending = output.status.signal() == Some(9);
         if is_pending {
-            let _ = kills_left.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |left| left.checked_sub(1));
+            let _ = kills_left
+                .fetch_update(Ordering::SeqCst, Ordering::SeqCst, |left| left.checked_sub(1));
             continue;
         }
         let message = String::from_utf8_lossy(&output.stderr);
@@ -96,15 +106,22 @@ fn killed_writers_lose_and_double_nothing() {
                 }
             });
         }
-        let writers: Vec<_> = (0..WRITERS).map(|writer| scope.spawn(move || write(path, writer, kills_left))).collect();
+        let writers: Vec<_> = (0..WRITERS)
+            .map(|writer| scope.spawn(move || write(path, writer, kills_left)))
+            .collect();
         writers.into_iter().map(|writer| writer.join().unwrap()).collect()
     });
 
     let table = table_in(path);
-    let expected = (0..WRITERS).flat_map(|writer| (1..=acknowledged[writer as usize]).map(move |position| stamp(writer, position)));
+    let expected = (0..WRITERS).flat_map(|writer| {
+        (1..=acknowledged[writer as usize]).map(move |position| stamp(writer, position))
+    });
     assert_eq!(whole_commits(&rows(&table)), expected.collect::<Vec<_>>());
     let history = table.history(At::Newest, usize::MAX).unwrap();
-    assert_eq!(history.iter().filter(|commit| commit.operation == "APPLY").count() as u64, acknowledged.iter().sum::<u64>());
+    assert_eq!(
+        history.iter().filter(|commit| commit.operation == "APPLY").count() as u64,
+        acknowledged.iter().sum::<u64>()
+    );
     assert_sound(&table);
     println!("{} commits by {WRITERS} writers: {acknowledged:?}", history.len());
 }

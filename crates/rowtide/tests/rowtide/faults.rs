@@ -37,20 +37,34 @@ fn contents(objects: &Arc<InMemory>) -> Option<(Vec<String>, Vec<i64>)> {
     }
 }
 
-fn survives_faults(set_up: impl Fn(&Table), operation: impl Fn(&Table) -> Result<()>, expected: &[&str], positions: &[i64]) {
+fn survives_faults(
+    set_up: impl Fn(&Table),
+    operation: impl Fn(&Table) -> Result<()>,
+    expected: &[&str],
+    positions: &[i64],
+) {
     let start = Arc::new(InMemory::new());
     set_up(&sound_table(&start));
-    let (before, after) = (contents(&start), Some((sorted(expected.iter().map(|row| row.to_string())), positions.to_vec())));
+    let (before, after) = (
+        contents(&start),
+        Some((sorted(expected.iter().map(|row| row.to_string())), positions.to_vec())),
+    );
 
     for fault in FAULTS {
         for at in 0.. {
             let (objects, requests) = (Arc::new(start.fork()), Arc::new(AtomicUsize::new(0)));
             let counted = requests.clone();
-            let store = FaultyStore::new(&objects, move |kind, _| match (fault, counted.fetch_add(1, Ordering::SeqCst)) {
-                (Fault::Once(verdict) | Fault::Crash(verdict), number) if number == at => verdict,
-                (Fault::Crash(_), number) if number > at => Verdict::FailBefore,
-                (Fault::FullDisk, number) if number >= at && kind == Kind::Write => Verdict::FailBefore,
-                _ => Verdict::Pass,
+            let store = FaultyStore::new(&objects, move |kind, _| {
+                match (fault, counted.fetch_add(1, Ordering::SeqCst)) {
+                    (Fault::Once(verdict) | Fault::Crash(verdict), number) if number == at => {
+                        verdict
+                    }
+                    (Fault::Crash(_), number) if number > at => Verdict::FailBefore,
+                    (Fault::FullDisk, number) if number >= at && kind == Kind::Write => {
+                        Verdict::FailBefore
+                    }
+                    _ => Verdict::Pass,
+                }
             });
             let case = format!("{fault:?} at request {at}");
             let (outcome, left) = (operation(&store.table()), contents(&objects));
@@ -61,7 +75,8 @@ fn survives_faults(set_up: impl Fn(&Table), operation: impl Fn(&Table) -> Result
                     assert!(left == before || left == after, "{case}: half done: {left:?}");
                 }
             }
-            operation(&sound_table(&objects)).unwrap_or_else(|error| panic!("{case}: replay: {}", error.report()));
+            operation(&sound_table(&objects))
+                .unwrap_or_else(|error| panic!("{case}: replay: {}", error.report()));
             assert_eq!(contents(&objects), after, "{case}: replayed");
             assert_sound(&sound_table(&objects));
             if requests.load(Ordering::SeqCst) <= at {
@@ -73,7 +88,11 @@ fn survives_faults(set_up: impl Fn(&Table), operation: impl Fn(&Table) -> Result
 }
 
 fn positioned(position: i64) -> WriteOptions {
-    WriteOptions { stream: Some(("s".into(), position)), sequence_by: vec!["lsn".into()], ..WriteOptions::default() }
+    WriteOptions {
+        stream: Some(("s".into(), position)),
+        sequence_by: vec!["lsn".into()],
+        ..WriteOptions::default()
+    }
 }
 
 fn with_history(table: &Table) {
@@ -84,14 +103,18 @@ fn with_history(table: &Table) {
 #[test]
 fn load_survives() {
     let load = LoadOptions { partition_by: vec!["a".into()], ..keyed_by(&["id"]) };
-    let operation = |table: &Table| table.load(csv("id,a\n1,x\n2,y\n1,x\n"), &load, &WriteOptions::default()).map(drop);
+    let operation = |table: &Table| {
+        table.load(csv("id,a\n1,x\n2,y\n1,x\n"), &load, &WriteOptions::default()).map(drop)
+    };
     survives_faults(|_| {}, operation, &["1,x", "2,y"], &[]);
 }
 
 #[test]
 fn overwrite_survives() {
     let load = LoadOptions { overwrite: true, ..LoadOptions::default() };
-    let operation = |table: &Table| table.load(csv("id,a,b\n7,z,z\n"), &load, &WriteOptions::default()).map(drop);
+    let operation = |table: &Table| {
+        table.load(csv("id,a,b\n7,z,z\n"), &load, &WriteOptions::default()).map(drop)
+    };
     survives_faults(with_history, operation, &["7,z,z"], &[1]);
 }
 
@@ -110,13 +133,24 @@ fn automatic_compaction_survives() {
         assert_eq!(table.info(At::Newest).unwrap().files, 11);
     };
     let expected: Vec<String> = (0..12).map(|id| format!("{id},x")).collect();
-    let operation = |table: &Table| table.apply(csv("id,a\n11,x\n"), &WriteOptions::default()).map(drop);
-    survives_faults(set_up, operation, &expected.iter().map(String::as_str).collect::<Vec<_>>(), &[]);
+    let operation =
+        |table: &Table| table.apply(csv("id,a\n11,x\n"), &WriteOptions::default()).map(drop);
+    survives_faults(
+        set_up,
+        operation,
+        &expected.iter().map(String::as_str).collect::<Vec<_>>(),
+        &[],
+    );
 }
 
 #[test]
 fn purge_survives() {
-    survives_faults(with_history, |table| table.optimize(true, false).map(drop), &["1,x,x", "2,x,x", "3,y,y"], &[1]);
+    survives_faults(
+        with_history,
+        |table| table.optimize(true, false).map(drop),
+        &["1,x,x", "2,x,x", "3,y,y"],
+        &[1],
+    );
 }
 
 #[test]
@@ -126,12 +160,23 @@ fn vacuum_survives() {
         table.optimize(true, false).unwrap();
         apply(table, "op,id\nd,1\n");
     };
-    survives_faults(set_up, |table| table.vacuum(Some(Duration::ZERO), false).map(drop), &["2,x,x", "3,y,y"], &[1]);
+    survives_faults(
+        set_up,
+        |table| table.vacuum(Some(Duration::ZERO), false).map(drop),
+        &["2,x,x", "3,y,y"],
+        &[1],
+    );
 }
 
 #[test]
 fn rewrite_survives() {
-    let retype = Alteration { retype: vec![("a".into(), rowtide::types::STRING)], ..Alteration::default() };
+    let retype =
+        Alteration { retype: vec![("a".into(), rowtide::types::STRING)], ..Alteration::default() };
     let set_up = |table: &Table| load(table, "id,a\n1,5\n2,6\n");
-    survives_faults(set_up, |table| table.alter(&retype, false, None).map(drop), &["1,5", "2,6"], &[]);
+    survives_faults(
+        set_up,
+        |table| table.alter(&retype, false, None).map(drop),
+        &["1,5", "2,6"],
+        &[],
+    );
 }

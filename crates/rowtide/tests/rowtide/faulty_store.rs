@@ -37,8 +37,15 @@ pub(crate) struct FaultyStore {
 }
 
 impl FaultyStore {
-    pub(crate) fn new(objects: &Arc<InMemory>, judge: impl FnMut(Kind, &str) -> Verdict + Send + 'static) -> Self {
-        Self { objects: objects.clone(), judge: Arc::new(Mutex::new(Box::new(judge))), reads: Arc::default() }
+    pub(crate) fn new(
+        objects: &Arc<InMemory>,
+        judge: impl FnMut(Kind, &str) -> Verdict + Send + 'static,
+    ) -> Self {
+        Self {
+            objects: objects.clone(),
+            judge: Arc::new(Mutex::new(Box::new(judge))),
+            reads: Arc::default(),
+        }
     }
 
     pub(crate) fn table(&self) -> Table {
@@ -49,7 +56,12 @@ impl FaultyStore {
         self.judge.lock().unwrap()(kind, path.as_ref())
     }
 
-    async fn judged<T>(&self, kind: Kind, path: &Path, work: impl Future<Output = Result<T>>) -> Result<T> {
+    async fn judged<T>(
+        &self,
+        kind: Kind,
+        path: &Path,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         match self.verdict(kind, path) {
             Verdict::Pass => work.await,
             Verdict::FailBefore => Err(injected()),
@@ -81,11 +93,20 @@ impl fmt::Display for FaultyStore {
 
 #[async_trait]
 impl ObjectStore for FaultyStore {
-    async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
+    async fn put_opts(
+        &self,
+        path: &Path,
+        payload: PutPayload,
+        options: PutOptions,
+    ) -> Result<PutResult> {
         self.judged(Kind::Write, path, self.objects.put_opts(path, payload, options)).await
     }
 
-    async fn put_multipart_opts(&self, path: &Path, options: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
+    async fn put_multipart_opts(
+        &self,
+        path: &Path,
+        options: PutMultipartOptions,
+    ) -> Result<Box<dyn MultipartUpload>> {
         self.judged(Kind::Write, path, self.objects.put_multipart_opts(path, options)).await
     }
 
@@ -95,7 +116,10 @@ impl ObjectStore for FaultyStore {
         Ok(got)
     }
 
-    fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+    fn delete_stream(
+        &self,
+        paths: BoxStream<'static, Result<Path>>,
+    ) -> BoxStream<'static, Result<Path>> {
         let store = self.clone();
         let delete = move |path: Result<Path>| {
             let store = store.clone();
@@ -116,7 +140,12 @@ impl ObjectStore for FaultyStore {
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
-        self.judged(Kind::Read, &prefix.cloned().unwrap_or_default(), self.objects.list_with_delimiter(prefix)).await
+        self.judged(
+            Kind::Read,
+            &prefix.cloned().unwrap_or_default(),
+            self.objects.list_with_delimiter(prefix),
+        )
+        .await
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {

@@ -31,20 +31,30 @@ fn damage(file: &Path, random: &mut StdRng) {
 fn a_damaged_index_or_snapshot_changes_no_result() {
     let folder = tempfile::tempdir().unwrap();
     let mut values = vec![0; ROWS as usize];
-    let as_rows = |values: &[u64]| values.iter().enumerate().map(|(id, value)| format!("{id},{value}")).collect::<Vec<_>>();
+    let as_rows = |values: &[u64]| {
+        values.iter().enumerate().map(|(id, value)| format!("{id},{value}")).collect::<Vec<_>>()
+    };
     load(&table_in(folder.path()), lines("id,v", as_rows(&values)));
 
     let mut random = StdRng::seed_from_u64(1);
     for round in 1..=setting("SEEDS", 30) {
         let caches = files_below(folder.path(), "_rowtide");
         let largest = caches.iter().max_by_key(|file| file.metadata().unwrap().len());
-        damage(if random.random() { largest } else { caches.choose(&mut random) }.unwrap(), &mut random);
+        damage(
+            if random.random() { largest } else { caches.choose(&mut random) }.unwrap(),
+            &mut random,
+        );
 
         // All keys are looked up, so every block is read.
-        let changed: Vec<usize> = rand::seq::index::sample(&mut random, ROWS as usize, 10).into_vec();
+        let changed: Vec<usize> =
+            rand::seq::index::sample(&mut random, ROWS as usize, 10).into_vec();
         changed.iter().for_each(|&id| values[id] = round);
         let counts = apply(&table_in(folder.path()), lines("id,v", as_rows(&values))).counts;
-        assert_eq!((counts.inserted, counts.updated, counts.unchanged), (0, 10, ROWS - 10), "round {round}");
+        assert_eq!(
+            (counts.inserted, counts.updated, counts.unchanged),
+            (0, 10, ROWS - 10),
+            "round {round}"
+        );
     }
     assert_eq!(rows(&table_in(folder.path())), sorted(as_rows(&values)));
     assert_sound(&table_in(folder.path()));
@@ -57,7 +67,10 @@ fn damaged_state_is_reported() {
         let (folder, mut random) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(seed));
         load(&table_in(folder.path()), "id,v\n1,a\n2,a\n");
         table_in(folder.path()).apply(csv("op,lsn,id\nd,101,1\n"), &by_lsn).unwrap();
-        damage(files_below(folder.path(), "_rowtide/state").choose(&mut random).unwrap(), &mut random);
+        damage(
+            files_below(folder.path(), "_rowtide/state").choose(&mut random).unwrap(),
+            &mut random,
+        );
 
         let table = table_in(folder.path());
         let error = table.apply(csv("op,lsn,id,v\nu,97,1,late\n"), &by_lsn).unwrap_err();
@@ -74,13 +87,17 @@ fn a_damaged_deletion_vector_is_reported() {
         let (folder, mut random) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(seed));
         load(&table_in(folder.path()), "id,v\n1,a\n2,a\n");
         apply(&table_in(folder.path()), "op,id\nd,1\n");
-        let vector = files_below(folder.path(), "").into_iter().find(|file| file.extension().is_some_and(|own| own == "bin")).unwrap();
+        let vector = files_below(folder.path(), "")
+            .into_iter()
+            .find(|file| file.extension().is_some_and(|own| own == "bin"))
+            .unwrap();
         let mut bytes = std::fs::read(&vector).unwrap();
         let at = random.random_range(5..bytes.len());
         bytes[at] ^= 1 << random.random_range(0..8);
         std::fs::write(vector, bytes).unwrap();
 
-        let error = table_in(folder.path()).batches(At::Newest).unwrap().find_map(Result::err).unwrap();
+        let error =
+            table_in(folder.path()).batches(At::Newest).unwrap().find_map(Result::err).unwrap();
         assert_eq!(error.kind(), ErrorKind::Damaged, "seed {seed}");
     }
 }

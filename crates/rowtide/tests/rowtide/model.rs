@@ -17,14 +17,27 @@ fn scramble(number: u64) -> u64 {
 const KEYS: [KeyKind; 9] = [
     (&[("k", "long")], |n| (n as i64 - 50).to_string()),
     (&[("k", "long")], |n| (scramble(n) as i64).to_string()),
-    (&[("k", "string")], |n| format!("{:08x}-{:04x}-4000-8000-{:012X}", scramble(n) >> 32, n % 7, scramble(n + 1) >> 16)),
+    (&[("k", "string")], |n| {
+        format!("{:08x}-{:04x}-4000-8000-{:012X}", scramble(n) >> 32, n % 7, scramble(n + 1) >> 16)
+    }),
     // Keys that are prefixes of each other, with the bytes that the encoding escapes.
     (&[("k", "string")], |n| format!("k{:b}", n + 1).replace('0', "\u{1}").replace('1', "é")),
     (&[("k", "string")], |n| format!("{}{n}", "long/".repeat(60 + n as usize % 3))),
-    (&[("k", "decimal(30,2)")], |n| format!("{}{}.{:02}", if n % 2 == 1 { "-" } else { "" }, 1 + n / 100 * 100_000_000_000_000, n % 100)),
+    (&[("k", "decimal(30,2)")], |n| {
+        format!(
+            "{}{}.{:02}",
+            if n % 2 == 1 { "-" } else { "" },
+            1 + n / 100 * 100_000_000_000_000,
+            n % 100
+        )
+    }),
     (&[("k", "date")], |n| format!("{}-{:02}-{:02}", 1950 + n / 336, 1 + n / 28 % 12, 1 + n % 28)),
-    (&[("k", "double")], |n| if n == 0 { "NaN".into() } else { format!("{:?}", (n as f64 - 20.0) / 4.0) }),
-    (&[("k", "short"), ("j", "string")], |n| format!("{},{}", n / 4, ["", "a", "ab", "b"][n as usize % 4])),
+    (&[("k", "double")], |n| {
+        if n == 0 { "NaN".into() } else { format!("{:?}", (n as f64 - 20.0) / 4.0) }
+    }),
+    (&[("k", "short"), ("j", "string")], |n| {
+        format!("{},{}", n / 4, ["", "a", "ab", "b"][n as usize % 4])
+    }),
 ];
 
 const VALUES: [(&str, &str); 3] = [("part", "string"), ("a", "integer"), ("b", "string")];
@@ -33,7 +46,11 @@ type Model = BTreeMap<u64, [String; 3]>;
 
 fn random_values(random: &mut StdRng) -> [String; 3] {
     let mut pick = |choices: &[&str]| choices.choose(random).unwrap().to_string();
-    [pick(&["EU", "US", "a/b %2F=..", ""]), pick(&["1", "-7", ""]), pick(&["x", "a text too long to be inline", ""])]
+    [
+        pick(&["EU", "US", "a/b %2F=..", ""]),
+        pick(&["1", "-7", ""]),
+        pick(&["x", "a text too long to be inline", ""]),
+    ]
 }
 
 struct Case {
@@ -50,7 +67,11 @@ impl Case {
     }
 
     fn expected(&self) -> Vec<String> {
-        sorted(self.model.iter().map(|(&key, values)| format!("{},{}", self.key.1(key), values.join(","))))
+        sorted(
+            self.model
+                .iter()
+                .map(|(&key, values)| format!("{},{}", self.key.1(key), values.join(","))),
+        )
     }
 
     /// Makes a batch with some of the columns, and applies it to the model.
@@ -60,7 +81,8 @@ impl Case {
         let size = self.random.random_range(0..=self.keys);
         let changes: Vec<String> = (0..size)
             .map(|_| {
-                let (key, values) = (self.random.random_range(0..self.keys), random_values(&mut self.random));
+                let (key, values) =
+                    (self.random.random_range(0..self.keys), random_values(&mut self.random));
                 let op = *["i", "u", "U", "d"].choose(&mut self.random).unwrap();
                 if op == "d" {
                     self.model.remove(&key);
@@ -68,7 +90,9 @@ impl Case {
                     let row = self.model.entry(key).or_default();
                     sent.iter().for_each(|&value| row[value].clone_from(&values[value]));
                 }
-                sent.iter().fold(format!("{op},{}", self.key.1(key)), |line, &value| format!("{line},{}", values[value]))
+                sent.iter().fold(format!("{op},{}", self.key.1(key)), |line, &value| {
+                    format!("{line},{}", values[value])
+                })
             })
             .collect();
         lines(&format!("op,{}", self.header(&sent)), changes)
@@ -78,15 +102,29 @@ impl Case {
 fn run_case(seed: u64, keys: u64, steps: usize, memory: usize) {
     let folder = tempfile::tempdir().unwrap();
     let open = || table_in(folder.path()).with_memory(memory).unwrap();
-    let mut case = Case { random: StdRng::seed_from_u64(seed), key: KEYS[seed as usize % KEYS.len()], keys, model: Model::new() };
+    let mut case = Case {
+        random: StdRng::seed_from_u64(seed),
+        key: KEYS[seed as usize % KEYS.len()],
+        keys,
+        model: Model::new(),
+    };
     case.model = (0..keys).step_by(2).map(|key| (key, random_values(&mut case.random))).collect();
 
-    let column_types = case.key.0.iter().chain(&VALUES).map(|(name, own)| (name.to_string(), types::parse(own).unwrap())).collect();
+    let column_types = case
+        .key
+        .0
+        .iter()
+        .chain(&VALUES)
+        .map(|(name, own)| (name.to_string(), types::parse(own).unwrap()))
+        .collect();
     let key: Vec<&str> = case.key.0.iter().map(|(name, _)| *name).collect();
     let partition_by = if case.random.random() { vec!["part".into()] } else { Vec::new() };
     let (mut table, mut first) = (open(), case.expected());
     first.shuffle(&mut case.random);
-    let (load, options) = (LoadOptions { partition_by, ..keyed_by(&key) }, WriteOptions { column_types, ..WriteOptions::default() });
+    let (load, options) = (
+        LoadOptions { partition_by, ..keyed_by(&key) },
+        WriteOptions { column_types, ..WriteOptions::default() },
+    );
     table.load(csv(lines(&case.header(&[0, 1, 2]), first)), &load, &options).unwrap();
 
     let mut versions = vec![(0, case.expected())];
@@ -96,9 +134,16 @@ fn run_case(seed: u64, keys: u64, steps: usize, memory: usize) {
         let after = &case.model;
         let inserted = after.keys().filter(|key| !before.contains_key(key)).count() as u64;
         let deleted = before.keys().filter(|key| !after.contains_key(key)).count() as u64;
-        let updated = after.iter().filter(|(key, row)| before.get(key).is_some_and(|old| old != *row)).count() as u64;
+        let updated = after
+            .iter()
+            .filter(|(key, row)| before.get(key).is_some_and(|old| old != *row))
+            .count() as u64;
         let counts = summary.counts;
-        assert_eq!((counts.inserted, counts.updated, counts.deleted), (inserted, updated, deleted), "seed {seed}, step {step}");
+        assert_eq!(
+            (counts.inserted, counts.updated, counts.deleted),
+            (inserted, updated, deleted),
+            "seed {seed}, step {step}"
+        );
         assert_eq!(summary.changed, before != *after, "seed {seed}, step {step}");
         versions.push((summary.version.unwrap(), case.expected()));
 
@@ -111,7 +156,11 @@ fn run_case(seed: u64, keys: u64, steps: usize, memory: usize) {
         assert_eq!(rows(&table), case.expected(), "seed {seed}, step {step}");
     }
     for (version, expected) in versions.choose_multiple(&mut case.random, 3) {
-        assert_eq!(rows_at(&table, At::Version(*version)), *expected, "seed {seed}, version {version}");
+        assert_eq!(
+            rows_at(&table, At::Version(*version)),
+            *expected,
+            "seed {seed}, version {version}"
+        );
     }
     table.vacuum(Some(std::time::Duration::ZERO), false).unwrap();
     assert_eq!(rows(&open()), case.expected(), "seed {seed}, after vacuum");

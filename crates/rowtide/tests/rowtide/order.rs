@@ -75,7 +75,8 @@ fn for_each_seed(test: impl Fn(u64, &mut StdRng, &Table)) {
 fn whole_rows_give_one_table_however_they_are_shuffled_split_and_repeated() {
     for_each_seed(|seed, random, table| {
         let stream = random_stream(random, false);
-        let mut arrivals: Vec<Value> = stream.iter().chain(stream.choose_multiple(random, 30)).cloned().collect();
+        let mut arrivals: Vec<Value> =
+            stream.iter().chain(stream.choose_multiple(random, 30)).cloned().collect();
         arrivals.shuffle(random);
         for batch in cut(&arrivals, random) {
             send(table, batch).unwrap();
@@ -94,7 +95,12 @@ fn partial_rows_in_order_can_be_replayed_from_anywhere() {
             send(table, batch).unwrap();
             sent += batch.len();
             let start = random.random_range(0..sent);
-            assert!(!send(table, &stream[start..random.random_range(start + 1..=sent)]).unwrap().changed, "seed {seed}");
+            assert!(
+                !send(table, &stream[start..random.random_range(start + 1..=sent)])
+                    .unwrap()
+                    .changed,
+                "seed {seed}"
+            );
             assert_eq!(rows(table), in_order(&stream[..sent]), "seed {seed}");
         }
     });

@@ -33,7 +33,12 @@ impl Race {
     }
 
     /// A table on which `rival` runs just before the first request of `kind` with `part` in its path.
-    fn interrupted(&self, kind: Kind, part: &'static str, rival: impl FnOnce(&Table) + Send + 'static) -> Table {
+    fn interrupted(
+        &self,
+        kind: Kind,
+        part: &'static str,
+        rival: impl FnOnce(&Table) + Send + 'static,
+    ) -> Table {
         let (mut rival, theirs, written) = (Some(rival), self.table(), self.written.clone());
         let judge = move |own: Kind, path: &str| {
             written.lock().unwrap().extend((own == Kind::Write).then(|| path.to_owned()));
@@ -68,7 +73,8 @@ fn applying(text: &'static str) -> impl FnOnce(&Table) + Send {
 #[test]
 fn two_inserts_of_one_key_leave_one_row() {
     let race = Race::loaded();
-    let summary = apply(&race.beaten_by(applying("id,a,b\n9,theirs,theirs\n")), "id,a,b\n9,ours,ours\n");
+    let summary =
+        apply(&race.beaten_by(applying("id,a,b\n9,theirs,theirs\n")), "id,a,b\n9,ours,ours\n");
     assert_eq!((summary.version, summary.counts.inserted, summary.counts.updated), (Some(2), 0, 1));
     race.assert_rows(&["1,x,x", "2,x,x", "3,x,x", "9,ours,ours"]);
 }
@@ -97,9 +103,11 @@ fn a_row_that_was_unchanged_is_written_once_the_rival_has_changed_it() {
 
 #[test]
 fn a_position_that_the_rival_took_is_not_taken_again() {
-    let at = |position| WriteOptions { stream: Some(("s".into(), position)), ..WriteOptions::default() };
+    let at =
+        |position| WriteOptions { stream: Some(("s".into(), position)), ..WriteOptions::default() };
     let race = Race::loaded();
-    let table = race.beaten_by(move |table| drop(table.apply(csv("id,a\n1,newer\n"), &at(2)).unwrap()));
+    let table =
+        race.beaten_by(move |table| drop(table.apply(csv("id,a\n1,newer\n"), &at(2)).unwrap()));
     assert!(table.apply(csv("id,a\n1,older\n"), &at(1)).unwrap().replayed);
     race.assert_rows(&["1,newer,x", "2,x,x", "3,x,x"]);
 }
@@ -108,7 +116,8 @@ fn a_position_that_the_rival_took_is_not_taken_again() {
 fn the_rivals_higher_key_position_wins() {
     let by_lsn = || WriteOptions { sequence_by: vec!["lsn".into()], ..WriteOptions::default() };
     let race = Race::loaded();
-    let table = race.beaten_by(move |table| drop(table.apply(csv("op,lsn,id\nd,9,1\n"), &by_lsn()).unwrap()));
+    let table = race
+        .beaten_by(move |table| drop(table.apply(csv("op,lsn,id\nd,9,1\n"), &by_lsn()).unwrap()));
     table.apply(csv("lsn,id,a,b\n5,1,y,y\n6,2,y,y\n"), &by_lsn()).unwrap();
     race.assert_rows(&["2,y,y", "3,x,x"]);
 }
@@ -125,7 +134,8 @@ fn a_write_follows_its_rows_through_a_compaction() {
 fn a_compaction_does_not_bring_back_rows_deleted_while_it_ran() {
     let race = Race::loaded();
     apply(&race.table(), "op,id,a,b\nd,1,,\ni,4,x,x\ni,5,x,x\n");
-    let optimized = race.beaten_by(applying("op,id,a,b\nd,3,,\nu,5,y,y\n")).optimize(false, false).unwrap();
+    let optimized =
+        race.beaten_by(applying("op,id,a,b\nd,3,,\nu,5,y,y\n")).optimize(false, false).unwrap();
     assert_eq!((optimized.files_removed, race.data_files_written()), (2, 1));
     race.assert_rows(&["2,x,x", "4,x,x", "5,y,y"]);
 }
@@ -155,7 +165,14 @@ fn an_overwrite_replaces_the_rivals_rows_too() {
     let race = Race::loaded();
     let overwrite = LoadOptions { overwrite: true, ..LoadOptions::default() };
     let table = race.beaten_by(applying("id,a,b\n8,y,y\n"));
-    assert_eq!(table.load(csv("id,a,b\n9,z,z\n"), &overwrite, &WriteOptions::default()).unwrap().counts.deleted, 4);
+    assert_eq!(
+        table
+            .load(csv("id,a,b\n9,z,z\n"), &overwrite, &WriteOptions::default())
+            .unwrap()
+            .counts
+            .deleted,
+        4
+    );
     race.assert_rows(&["9,z,z"]);
 }
 
@@ -163,7 +180,9 @@ fn an_overwrite_replaces_the_rivals_rows_too() {
 fn of_two_loads_that_make_one_table_the_second_fails() {
     let race = Race::new();
     let table = race.beaten_by(|table| load(table, FIRST));
-    let error = table.load(csv("id,a,b\n9,z,z\n"), &keyed_by(&["id"]), &WriteOptions::default()).unwrap_err();
+    let error = table
+        .load(csv("id,a,b\n9,z,z\n"), &keyed_by(&["id"]), &WriteOptions::default())
+        .unwrap_err();
     assert_eq!(error.kind(), ErrorKind::AlreadyExists);
     race.assert_rows(&["1,x,x", "2,x,x", "3,x,x"]);
 }
@@ -171,7 +190,12 @@ fn of_two_loads_that_make_one_table_the_second_fails() {
 /// The rival frees the very log name that our commit would take, and the files that we read.
 #[test]
 fn a_write_survives_a_vacuum_of_the_version_that_it_builds_on() {
-    for (kind, part) in [(Kind::Read, "deletion_vector"), (Kind::Read, "/part-"), (Kind::Write, "/part-"), (Kind::Read, "queue")] {
+    for (kind, part) in [
+        (Kind::Read, "deletion_vector"),
+        (Kind::Read, "/part-"),
+        (Kind::Write, "/part-"),
+        (Kind::Read, "queue"),
+    ] {
         let race = Race::loaded();
         apply(&race.table(), "op,id\nd,3\n");
         let rival = |table: &Table| {
@@ -203,7 +227,9 @@ fn threads_on_one_handle_all_commit() {
     std::thread::scope(|scope| {
         for writer in 1..=4 {
             let table = &table;
-            scope.spawn(move || (1..=30).for_each(|n| drop(apply(table, format!("id,a\n{writer},{n}\n0,{n}\n")))));
+            scope.spawn(move || {
+                (1..=30).for_each(|n| drop(apply(table, format!("id,a\n{writer},{n}\n0,{n}\n"))))
+            });
         }
     });
     assert_eq!(rows(&table), ["0,30", "1,30", "2,30", "3,30", "4,30"]);

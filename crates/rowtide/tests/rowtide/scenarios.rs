@@ -17,7 +17,11 @@ const HELPERS: &str = r#"
 "#;
 
 fn run(command: &str, folder: &Path) -> String {
-    let path = format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), std::env::var("PATH").unwrap());
+    let path = format!(
+        "{}:{}",
+        Path::new(BINARY).parent().unwrap().display(),
+        std::env::var("PATH").unwrap()
+    );
     let stored = || {
         let mut files = files_in(folder);
         files.retain(|path, _| !path.to_string_lossy().contains("_rowtide/index"));
@@ -25,9 +29,14 @@ fn run(command: &str, folder: &Path) -> String {
     };
     let before = stored();
     let mut shell = Command::new("sh");
-    shell.args(["-c", &format!("{HELPERS}{command}")]).current_dir(folder).env("PATH", path).stdin(Stdio::null());
+    shell
+        .args(["-c", &format!("{HELPERS}{command}")])
+        .current_dir(folder)
+        .env("PATH", path)
+        .stdin(Stdio::null());
     let output = shell.output().unwrap();
-    let mut text = String::from_utf8(output.stdout).unwrap().replace(folder.to_str().unwrap(), "/.");
+    let mut text =
+        String::from_utf8(output.stdout).unwrap().replace(folder.to_str().unwrap(), "/.");
     if !output.status.success() {
         text += &format!("[{}]\n", output.status.code().unwrap());
     }
@@ -64,8 +73,16 @@ fn transcripts_match() {
             std::fs::write(path, actual).unwrap();
         } else if actual != expected {
             let same = actual.lines().zip(expected.lines()).take_while(|(a, b)| a == b).count();
-            let from = |text: &str| text.lines().skip(same.saturating_sub(1)).take(6).collect::<Vec<_>>().join("\n");
-            failures.push(format!("{}:{}\n--- expected\n{}\n--- actual\n{}", path.display(), same + 1, from(&expected), from(&actual)));
+            let from = |text: &str| {
+                text.lines().skip(same.saturating_sub(1)).take(6).collect::<Vec<_>>().join("\n")
+            };
+            failures.push(format!(
+                "{}:{}\n--- expected\n{}\n--- actual\n{}",
+                path.display(),
+                same + 1,
+                from(&expected),
+                from(&actual)
+            ));
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));

@@ -43,8 +43,14 @@ pub(crate) fn lines(header: &str, lines: impl IntoIterator<Item = String>) -> St
 pub(crate) fn rows_at(table: &Table, at: At) -> Vec<String> {
     let (mut rows, options) = (Vec::new(), FormatOptions::default());
     for batch in table.batches(at).unwrap().map(Result::unwrap) {
-        let columns: Vec<_> = batch.columns().iter().map(|values| ArrayFormatter::try_new(values, &options).unwrap()).collect();
-        let row = |row| columns.iter().map(|column| column.value(row).to_string()).collect::<Vec<_>>().join(",");
+        let columns: Vec<_> = batch
+            .columns()
+            .iter()
+            .map(|values| ArrayFormatter::try_new(values, &options).unwrap())
+            .collect();
+        let row = |row| {
+            columns.iter().map(|column| column.value(row).to_string()).collect::<Vec<_>>().join(",")
+        };
         rows.extend((0..batch.num_rows()).map(row));
     }
     sorted(rows)
@@ -66,7 +72,8 @@ pub(crate) fn assert_sound(table: &Table) {
 
 /// All files below a folder, with their contents.
 pub(crate) fn files_in(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
-    let entries = std::fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
+    let entries =
+        std::fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
     let contents = |path: PathBuf| match path.is_dir() {
         true => files_in(&path),
         false => BTreeMap::from([(path.clone(), std::fs::read(path).unwrap_or_default())]),
