@@ -4,11 +4,11 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use rowtide_core::source::RowSource;
+use rowtide_core::source::{DialectName, RowSource};
 use rowtide_core::{ErrorKind, Result};
 
 use crate::input::{Input, TextInput};
-use crate::{Format, ReadOptions, text, typed};
+use crate::{Format, ReadOptions, debezium, text, typed};
 
 /// Opens a file or a named pipe.
 ///
@@ -33,14 +33,27 @@ fn open_input(input: Input, options: &ReadOptions) -> Result<Arc<dyn RowSource>>
         Some(format) => format,
         None => format_of_content(&input, options)?,
     };
+    if options.dialect == Some(DialectName::Debezium) && format != Format::Json {
+        return Err(ErrorKind::Usage
+            .error(format!("{} is not JSON, which Debezium events must be", input.name()))
+            .with_remedy("if it is, pass --format json"));
+    }
     match format {
         Format::Csv => text::csv::open(TextInput::new(input, options)?, b',', options),
         Format::Tsv => text::csv::open(TextInput::new(input, options)?, b'\t', options),
-        Format::Json => text::json::open(TextInput::new(input, options)?, options),
+        Format::Json => open_json(TextInput::new(input, options)?, options),
         Format::Xlsx => text::xlsx::open(input.decompressed()?, options),
         Format::Parquet => typed::parquet::open(input.decompressed()?, options),
         Format::Arrow => typed::ipc::open(input.decompressed()?, options),
         Format::Sas7bdat => typed::sas::open(input.decompressed()?, options),
+    }
+}
+
+fn open_json(input: TextInput, options: &ReadOptions) -> Result<Arc<dyn RowSource>> {
+    let json = text::json::Json::open(input, options)?;
+    match debezium::recognise(&json, options)? {
+        Some(survey) => debezium::open(json, survey, options),
+        None => json.into_source(options),
     }
 }
 
@@ -56,6 +69,7 @@ fn format_of_content(input: &Input, options: &ReadOptions) -> Result<Format> {
                 .error(format!("{} is an old or password-protected Office file", input.name()))
                 .with_remedy("save it as .xlsx without a password, or as CSV"));
         }
+        _ if options.dialect == Some(DialectName::Debezium) => Format::Json,
         _ if text::json::begins(&TextInput::new(input.clone(), options)?.head(ENOUGH)?) => {
             Format::Json
         }

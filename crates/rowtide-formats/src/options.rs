@@ -4,6 +4,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use itertools::Itertools;
+use rowtide_core::source::DialectName;
 use rowtide_core::{Error, ErrorKind, Result};
 
 /// A file format.
@@ -66,6 +67,21 @@ pub struct ReadOptions {
     pub header_line: Option<usize>,
     /// Names that the header is likely to hold. They help to find it, its delimiter and its sheet.
     pub expected_columns: Vec<String>,
+    /// The dialect whose habits the input has, if it is not to be recognised. A write sets it.
+    pub dialect: Option<DialectName>,
+    /// The table that the rows are for. A write sets it.
+    pub destination: Destination,
+}
+
+/// What some dialects must know of a table to read changes to it.
+#[derive(Debug, Clone, Default)]
+pub struct Destination {
+    /// Its columns in order, which a file without a header has too. Empty for a new table.
+    pub columns: Vec<String>,
+    /// Its key, by the input's names. Without it, an update's old image never moves a row.
+    pub key: Vec<String>,
+    /// The columns that the user has named and that the table need not have.
+    pub unstored: Vec<String>,
 }
 
 impl Format {

@@ -7,11 +7,13 @@ use std::sync::Arc;
 use arrow::array::RecordBatchReader;
 use arrow::array::timezone::Tz;
 use arrow::compute::kernels::cast_utils::string_to_datetime;
+use rowtide_core::Layout;
+use rowtide_core::names::fold;
 use rowtide_core::source::RowSource;
 use rowtide_delta::downloads;
-use rowtide_formats::{expand, from_batches, open, open_reader, parsing_text};
+use rowtide_formats::{Destination, expand, from_batches, open, open_reader, parsing_text};
 
-use crate::{At, ErrorKind, ReadOptions, Result};
+use crate::{At, Dialect, ErrorKind, OpColumn, ReadOptions, Result, WriteOptions};
 
 /// One input of a write.
 pub struct Input(Kind);
@@ -69,6 +71,39 @@ impl Input {
         let files = expand(location.strip_prefix("file://").unwrap_or(&location))?;
         files.iter().try_for_each(|file| check_file(file, protected))?;
         files.iter().map(|file| open(file, options)).collect()
+    }
+}
+
+/// The options for reading the inputs of a write to `table`. `new_key` replaces its key, if given.
+pub(crate) fn read_options(
+    options: &WriteOptions,
+    table: Option<&Layout>,
+    new_key: &[String],
+) -> ReadOptions {
+    let columns = table.map(Layout::names).unwrap_or_default();
+    let key: Vec<String> = match table.filter(|_| new_key.is_empty()) {
+        Some(table) => table.key.iter().map(|&column| columns[column].clone()).collect(),
+        None => new_key.to_vec(),
+    };
+    let known = if table.is_some() { &columns } else { &key };
+    let renamed = options.rename.iter().map(|(old, _)| old);
+    let input_name = |name: &String| {
+        let rename = options.rename.iter().find(|(_, new)| fold(new) == fold(name));
+        rename.map_or(name, |(old, _)| old).clone()
+    };
+    ReadOptions {
+        expected_columns: known.iter().chain(renamed).cloned().collect(),
+        // Once the user has said that there is no op column, the input is taken as it is.
+        dialect: match options.op_column {
+            Some(OpColumn::None) => Some(Dialect::Opcode),
+            _ => options.dialect,
+        },
+        destination: Destination {
+            key: key.iter().map(input_name).collect(),
+            unstored: [&options.sequence_by[..], &options.exclude].concat(),
+            columns,
+        },
+        ..options.read.clone()
     }
 }
 

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
+use rowtide_core::Layout;
 use rowtide_core::driver::{self, Write};
 use rowtide_core::shape::Current;
 use rowtide_core::source::{Feed, FeedOptions, RejectSink};
 use rowtide_delta::{Altered, Design};
-use rowtide_formats::{common_type, parsing_text};
+use rowtide_formats::{common_type, parsing_text, put_full_load_first};
 
+use crate::input::read_options;
 use crate::{
-    Alteration, At, Counts, ErrorKind, Input, LoadOptions, OpColumn, Progress, ReadOptions, Result,
+    Alteration, At, Counts, ErrorKind, Input, LoadOptions, OpColumn, Progress, Result,
     Summary, Table, WriteOptions,
 };
 
@@ -23,8 +25,7 @@ impl Table {
         inputs: impl IntoIterator<Item = Input>,
         options: &WriteOptions,
     ) -> Result<Summary> {
-        let columns = self.delta.version(At::Newest)?.layout().names();
-        let feed = feed(inputs, options, columns)?;
+        let feed = feed(inputs, options, Some(self.delta.version(At::Newest)?.layout()), &[])?;
         let target = self.delta.writer(self.effort(options.dry_run));
         self.write(options, |write| driver::apply(&feed, &Current, &target, write))
     }
@@ -37,9 +38,8 @@ impl Table {
         options: &WriteOptions,
     ) -> Result<Summary> {
         let existing = if load.overwrite { self.delta.newest()? } else { None };
-        let columns =
-            existing.as_ref().map_or_else(|| load.key.clone(), |version| version.layout().names());
-        let mut feed = feed(inputs, options, columns)?;
+        let layout = existing.as_ref().map(|version| version.layout());
+        let mut feed = feed(inputs, options, layout, &load.key)?;
         let mut design = match &existing {
             Some(version) => {
                 Design { layout: feed.redefine_table(version.layout())?, ..version.design() }
@@ -133,19 +133,17 @@ impl Table {
 fn feed(
     inputs: impl IntoIterator<Item = Input>,
     options: &WriteOptions,
-    expected_columns: Vec<String>,
+    table: Option<&Layout>,
+    new_key: &[String],
 ) -> Result<Feed> {
-    let renamed = options.rename.iter().map(|(old, _)| old.clone());
-    let read = ReadOptions {
-        expected_columns: expected_columns.into_iter().chain(renamed).collect(),
-        ..options.read.clone()
-    };
+    let read = read_options(options, table, new_key);
     let mut sources = Vec::new();
     for input in inputs {
         sources.extend(
             input.open(&read, options.rejects.as_ref().map(|rejects| rejects.file.as_path()))?,
         );
     }
+    put_full_load_first(&mut sources, options.dialect);
     let feed_options = FeedOptions {
         op_column: options.op_column.clone(),
         dialect: options.dialect,

@@ -147,8 +147,8 @@ fn find_op_column(
                 )))
         }
         (Some((dialect, column)), _) => Ok((dialect, Some(column))),
-        (None, Some(dialect)) => Err(missing(dialect.op_columns[0])),
-        (None, None) => Ok((&OPCODE, None)),
+        (None, Some(dialect)) if dialect.needs_op_column() => Err(missing(dialect.op_columns[0])),
+        (None, _) => Ok((&OPCODE, None)),
     }
 }
 

@@ -28,6 +28,14 @@ pub enum DialectName {
     Delta,
 }
 
+impl DialectName {
+    /// The dialect that an input with these columns is recognised as.
+    pub fn of_columns(names: &[String]) -> Option<Self> {
+        let has_op = |dialect: &&Dialect| dialect.op_columns.iter().any(|name| find_name(names, name).is_some());
+        DIALECTS.iter().find(has_op).map(|dialect| dialect.name)
+    }
+}
+
 impl FromStr for DialectName {
     type Err = Error;
 
@@ -136,9 +144,15 @@ pub(super) static DIALECTS: [Dialect; 5] = [
 ];
 
 impl Dialect {
-    /// The op column among an input's `names`.
+    /// The op column among an input's `names`, unless another dialect's outranks it.
     pub(super) fn op_column(&self, names: &[String]) -> Option<usize> {
-        self.op_columns.iter().find_map(|name| find_name(names, name))
+        let column = self.op_columns.iter().find_map(|name| find_name(names, name));
+        column.filter(|_| DialectName::of_columns(names) == Some(self.name))
+    }
+
+    /// Whether every input has the op column. The full-load files of DMS do not.
+    pub(super) fn needs_op_column(&self) -> bool {
+        self.name != DialectName::Dms
     }
 
     /// The position columns among an input's `names`, with the types to read them as.

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use encoding_rs::{Encoding, UTF_8};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use rowtide_core::{Error, ErrorKind, Result};
 
 use super::stored::{Cursor, Input, cannot_read};
+use super::transcode::Transcoder;
 use crate::ReadOptions;
 
 type Stream = Box<dyn Read + Send>;
@@ -80,7 +80,9 @@ impl Read for Counted {
 /// An input that is read as text.
 pub(crate) struct TextInput {
     input: Input,
-    encoding: Option<&'static Encoding>,
+    encoding: &'static Encoding,
+    /// The length of the byte-order mark.
+    mark_len: usize,
 }
 
 impl TextInput {
@@ -92,8 +94,9 @@ impl TextInput {
                 )
             })
         });
-        // UTF-8 is passed through and checked later: its decoder would replace bad bytes silently.
-        Ok(Self { input, encoding: encoding.transpose()?.filter(|&encoding| encoding != UTF_8) })
+        let named = encoding.transpose()?.unwrap_or(UTF_8);
+        let (encoding, mark_len) = Encoding::for_bom(&input.head(3)?).unwrap_or((named, 0));
+        Ok(Self { input, encoding, mark_len })
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -109,13 +112,21 @@ impl TextInput {
 
     pub(crate) fn stream(&self) -> Result<TextStream> {
         let consumed = Arc::<AtomicU64>::default();
-        let text = DecodeReaderBytesBuilder::new()
-            .encoding(self.encoding)
-            .bom_override(true)
-            .strip_bom(true)
-            .utf8_passthru(true)
-            .build(self.input.stream(consumed.clone())?);
-        Ok(TextStream { text: Box::new(text), consumed, stored_len: self.input.len() })
+        let mut text = self.input.stream(consumed.clone())?;
+        let mark = text.read_exact(&mut [0; 3][..self.mark_len]);
+        mark.map_err(|cause| cannot_read(self.name(), cause))?;
+        if self.encoding != UTF_8 {
+            text = Box::new(Transcoder::new(BufReader::new(text), self.encoding));
+        }
+        Ok(TextStream { text, consumed, stored_len: self.input.len() })
+    }
+
+    /// The error for a line whose bytes are no text in this input's encoding.
+    pub(crate) fn malformed(&self, line: u64) -> Error {
+        let (name, encoding) = (self.name(), self.encoding.name());
+        ErrorKind::BadInput
+            .error(format!("{name}, line {line}: the text is not {encoding}"))
+            .with_remedy("name its encoding, as in --encoding windows-1252 or --encoding utf-16le")
     }
 
     /// The error for a failure of [`TextStream::fill`] in this line.

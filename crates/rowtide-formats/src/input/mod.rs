@@ -4,6 +4,7 @@ mod decoded;
 mod expand;
 mod foreign;
 mod stored;
+mod transcode;
 
 pub(crate) use decoded::{TextInput, TextStream};
 pub use expand::expand;

@@ -36,11 +36,11 @@ pub(super) enum Cut {
 }
 
 /// Whole records.
-pub(super) struct Block {
-    pub(super) text: String,
+pub(crate) struct Block {
+    pub(crate) text: String,
     pub(super) first_line: u64,
     pub(super) line_ends: usize,
-    pub(super) share: f64,
+    pub(crate) share: f64,
 }
 
 /// Where the records of an input begin, and how they are laid out.
@@ -72,7 +72,7 @@ where
         let block = (!reader.is_done).then(|| reader.next_block())?;
         reader.is_done |= block.is_err();
         let parse = parse_next(&reader.cutter);
-        Some(Box::new(move || parse(block?.validated(input.name(), body.line_end)?)))
+        Some(Box::new(move || parse(block?.validated(input, body.line_end)?)))
     }))))
 }
 
@@ -150,11 +150,11 @@ impl<C: Cutter> Reader<'_, C> {
 }
 
 impl RawBlock {
-    fn validated(self, name: &str, line_end: u8) -> Result<Block> {
+    fn validated(self, input: &TextInput, line_end: u8) -> Result<Block> {
         let Self { bytes, first_line, line_ends, share } = self;
         let text = String::from_utf8(bytes).map_err(|error| {
             let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            not_utf8(name, first_line + count(line_end, valid) as u64)
+            input.malformed(first_line + count(line_end, valid) as u64)
         })?;
         Ok(Block { text, first_line, line_ends, share })
     }
@@ -174,9 +174,4 @@ pub(super) fn line_end_of(head: &[u8]) -> u8 {
 
 pub(super) fn fault_in_line(name: &str, line: u64, fault: &str) -> Error {
     ErrorKind::BadInput.error(format!("{name}, line {line}: {fault}"))
-}
-
-pub(super) fn not_utf8(name: &str, line: u64) -> Error {
-    fault_in_line(name, line, "the text is not UTF-8")
-        .with_remedy("name its encoding, as in --encoding windows-1252 or --encoding utf-16le")
 }

@@ -11,10 +11,10 @@ use crate::values::looks_typed;
 pub(super) const SAMPLE_ROWS: usize = 32;
 
 /// One of the first rows that are not blank.
-pub(super) struct Row {
-    pub(super) line: u64,
+pub(crate) struct Row {
+    pub(crate) line: u64,
     /// Trimmed.
-    pub(super) cells: Vec<String>,
+    pub(crate) cells: Vec<String>,
 }
 
 impl Row {
@@ -23,7 +23,7 @@ impl Row {
     }
 
     /// How many of the cells are names that the caller expects.
-    pub(super) fn matches(&self, options: &ReadOptions) -> usize {
+    pub(crate) fn matches(&self, options: &ReadOptions) -> usize {
         let expected = &options.expected_columns;
         // Enough to tell a header by, without a wide table costing its width squared.
         let cells = self.cells.iter().take(256);

@@ -4,8 +4,8 @@
 
 mod blocks;
 pub(crate) mod csv;
-mod grid;
-mod header;
+pub(crate) mod grid;
+pub(crate) mod header;
 pub(crate) mod json;
-mod source;
+pub(crate) mod source;
 pub(crate) mod xlsx;

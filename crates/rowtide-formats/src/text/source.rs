@@ -13,7 +13,7 @@ use crate::tasks;
 use crate::values::{Depth, Form, Profile, Rules, Settled, Survey, parse_settled, survey};
 
 /// What a text format has to provide.
-pub(super) trait Table: Send + Sync + 'static {
+pub(crate) trait Table: Send + Sync + 'static {
     /// Whether a row can leave a column out.
     const IS_SPARSE: bool = false;
 
@@ -22,10 +22,20 @@ pub(super) trait Table: Send + Sync + 'static {
     /// Every row, from the first, with a cell for each column.
     fn grids(&self) -> Result<Tasks<'_, Grid>>;
 
+    /// The grids to parse the `wanted` columns from, where their types bear on how a cell reads.
+    fn grids_for(&self, _wanted: &[WantedColumn]) -> Result<Tasks<'_, Grid>> {
+        self.grids()
+    }
+
+    /// The type that the input itself gives a column, so that none has to be inferred.
+    fn declared_type(&self, _column: usize) -> Option<DataType> {
+        None
+    }
+
     fn place(&self, mark: u64) -> String;
 }
 
-pub(super) fn source(
+pub(crate) fn source(
     table: impl Table,
     names: Vec<String>,
     rules: Rules,
@@ -48,6 +58,25 @@ impl<T: Table> TextSource<T> {
             Ok(columns.iter().map(profile).collect())
         });
         survey(columns.len(), profiles)
+    }
+
+    fn inferred_types(&self, columns: &[usize]) -> Result<Vec<DataType>> {
+        if columns.is_empty() {
+            return Ok(Vec::new());
+        }
+        let profiles = self.profiles_to(Depth::Type, columns)?;
+        let types = columns.iter().zip(&profiles).map(|(&column, profile)| {
+            let name = &self.names[column];
+            if let Some(mark) = profile.too_deep() {
+                return Err(nested_too_deeply(&self.place(mark), name));
+            }
+            if !profile.has_text() {
+                self.settled.remember(column, profile.conventions(&self.rules));
+            }
+            let data_type = profile.data_type(&self.rules);
+            data_type.map_err(|(mark, ambiguity)| ambiguity.error(&self.place(*mark), name))
+        });
+        types.collect()
     }
 
     fn chunk(&self, mut grid: Grid, wanted: &[WantedColumn]) -> Result<Chunk> {
@@ -76,27 +105,15 @@ impl<T: Table> RowSource for TextSource<T> {
     }
 
     fn column_types(&self, columns: &[usize]) -> Result<Vec<DataType>> {
-        if columns.is_empty() {
-            return Ok(Vec::new());
-        }
-        let profiles = self.profiles_to(Depth::Type, columns)?;
-        let types = columns.iter().zip(&profiles).map(|(&column, profile)| {
-            let name = &self.names[column];
-            if let Some(mark) = profile.too_deep() {
-                return Err(nested_too_deeply(&self.place(mark), name));
-            }
-            if !profile.has_text() {
-                self.settled.remember(column, profile.conventions(&self.rules));
-            }
-            let data_type = profile.data_type(&self.rules);
-            data_type.map_err(|(mark, ambiguity)| ambiguity.error(&self.place(*mark), name))
-        });
-        types.collect()
+        let declared = |&column: &usize| self.table.declared_type(column);
+        let open: Vec<usize> = columns.iter().copied().filter(|at| declared(at).is_none()).collect();
+        let mut inferred = self.inferred_types(&open)?.into_iter();
+        Ok(columns.iter().filter_map(|at| declared(at).or_else(|| inferred.next())).collect())
     }
 
     fn read(&self, wanted: &[WantedColumn]) -> Result<Tasks<'_, Chunk>> {
         let wanted = wanted.to_vec();
-        Ok(tasks::then(self.table.grids()?, move |grid| self.chunk(grid, &wanted)))
+        Ok(tasks::then(self.table.grids_for(&wanted)?, move |grid| self.chunk(grid, &wanted)))
     }
 
     fn place(&self, mark: u64) -> String {

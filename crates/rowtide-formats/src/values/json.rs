@@ -18,6 +18,7 @@ pub(crate) struct Value<'a> {
 
 impl<'a> Value<'a> {
     pub(crate) const NULL: Value<'static> = Value { text: Cow::Borrowed(""), form: Form::Null };
+    pub(crate) const ABSENT: Value<'static> = Value { text: Cow::Borrowed(""), form: Form::Absent };
 
     /// `json` is one well-formed value. Only a broken escape in a string can fail.
     pub(crate) fn of(json: &'a str) -> serde_json::Result<Self> {

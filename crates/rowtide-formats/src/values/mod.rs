@@ -1,5 +1,6 @@
 //! Gives text its type and its value, whichever format it came from.
 
+pub(crate) mod base64;
 mod column;
 mod common;
 mod conventions;

@@ -3,16 +3,17 @@
 use std::cmp::Reverse;
 
 use itertools::Itertools;
+use rowtide_core::source::DialectName;
 use rowtide_core::{ErrorKind, Result};
 
 use super::syntax::{Flaw, Records, Syntax};
 use super::{DELIMITERS, needs_quotes, open_quote};
-use crate::ReadOptions;
 use crate::input::TextInput;
 use crate::limits::{MAX_ROW_BYTES, check_width};
-use crate::text::blocks::{Body, count, fault_in_line, line_end_of, not_utf8};
+use crate::text::blocks::{Body, count, fault_in_line, line_end_of};
 use crate::text::header::{self, Columns, Row, SAMPLE_ROWS};
 use crate::values::{Form, Habit};
+use crate::{ReadOptions, dms};
 
 pub(super) struct Layout {
     pub(super) syntax: Syntax,
@@ -22,6 +23,10 @@ pub(super) struct Layout {
     pub(super) fields: usize,
     pub(super) habit: Habit,
     pub(super) quotes_mean_text: bool,
+    /// The text for NULL, if the file itself shows it.
+    pub(super) null_text: Option<&'static str>,
+    /// Whether the file starts as our exports do, and not as a spreadsheet's.
+    pub(super) could_be_export: bool,
 }
 
 /// The first rows, as one syntax reads them.
@@ -53,6 +58,13 @@ impl Layout {
         }
         let head = Head::of(input, options)?;
         let sample = |syntax| Sample::of(&head, syntax, options);
+        if options.dialect == Some(DialectName::Dms) {
+            let delimiter = options.delimiter.unwrap_or(usual_delimiter);
+            let plain = sample(Syntax { delimiter, line_end: head.line_end, is_padded: false });
+            if let Some(layout) = plain.headerless(name, options)? {
+                return Ok(layout);
+            }
+        }
         let delimiters = match options.delimiter.or(head.declared_delimiter()) {
             Some(delimiter) => vec![delimiter],
             None => [usual_delimiter].into_iter().chain(DELIMITERS).unique().collect(),
@@ -68,7 +80,10 @@ impl Layout {
         });
         let best = candidates.min_by_key(|sample| Reverse(sample.score(options)));
         match best.as_ref().and_then(|best| Some((best, best.header?))) {
-            Some((best, header)) => best.layout(name, header, options),
+            Some((best, header)) => {
+                dms::refuse_headerless(name, &best.rows, options)?;
+                best.layout(input, &head, header, options)
+            }
             None => Err(header::missing(name, options)),
         }
     }
@@ -130,12 +145,31 @@ impl Sample {
         Some((header.matches(options), is_sound, width > 1, regularity, Reverse(at), width))
     }
 
-    fn layout(&self, name: &str, at: usize, options: &ReadOptions) -> Result<Layout> {
+    /// The layout of a DMS file, unless it has a header.
+    fn headerless(&self, name: &str, options: &ReadOptions) -> Result<Option<Layout>> {
+        let Some(first) = self.rows.first() else { return Ok(None) };
+        Ok(dms::implied_columns(name, first, options)?.map(|names| {
+            let (syntax, fields) = (self.syntax, names.len());
+            Layout {
+                syntax,
+                body: Body { offset: 0, first_line: 1, line_end: syntax.line_end, columns: fields },
+                columns: Columns { names, positions: (0..fields).collect() },
+                fields,
+                habit: Habit::AlwaysPoint,
+                quotes_mean_text: false,
+                null_text: None,
+                could_be_export: false,
+            }
+        }))
+    }
+
+    fn layout(&self, input: &TextInput, head: &Head, at: usize, options: &ReadOptions) -> Result<Layout> {
+        let name = input.name();
         let (header, details, data) = (&self.rows[at], &self.details[at], &self.rows[at + 1..]);
         check_width(name, header.cells.len())?;
         match details.flaw {
             _ if header.cells.iter().any(|cell| cell.contains('\0')) => {
-                return Err(not_utf8(name, header.line));
+                return Err(input.malformed(header.line));
             }
             Some(Flaw::OpenQuote) => return Err(open_quote(name, header.line)),
             Some(Flaw::TextAfterQuote) => {
@@ -161,8 +195,22 @@ impl Sample {
             columns: fields,
         };
         let quotes_mean_text = !self.details[at..].iter().any(|row| row.has_needless_quotes);
-        Ok(Layout { syntax: self.syntax, body, columns, fields, habit, quotes_mean_text })
+        let could_be_export = header.line == 1
+            && quotes_mean_text
+            && !self.syntax.is_padded
+            && b",\t".contains(&self.syntax.delimiter)
+            && !head.text[..details.next_offset].contains('\r');
+        let (syntax, null_text) = (self.syntax, sql_server_null_text(header, data));
+        Ok(Layout { syntax, body, columns, fields, habit, quotes_mean_text, null_text, could_be_export })
     }
+}
+
+/// SQL Server's tools write NULL as a word. A change table shows that in its own columns, of which
+/// none holds text and `__$end_lsn` is always NULL.
+fn sql_server_null_text(header: &Row, data: &[Row]) -> Option<&'static str> {
+    const WORD: &str = "NULL";
+    let mut cells = data.iter().flat_map(|row| header.cells.iter().zip(&row.cells));
+    cells.any(|(name, cell)| name.starts_with("__$") && cell == WORD).then_some(WORD)
 }
 
 /// Whether a space follows each delimiter, or ends the line.
@@ -192,10 +240,7 @@ impl Head {
                 let valid = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
                 // The last character may only be cut short by `len`.
                 if bytes.len() - valid.len() > if is_all { 0 } else { 3 } {
-                    return Err(not_utf8(
-                        input.name(),
-                        1 + count(line_end, valid.as_bytes()) as u64,
-                    ));
+                    return Err(input.malformed(1 + count(line_end, valid.as_bytes()) as u64));
                 }
                 if found == 0 && !is_all {
                     let fault = format!("the header is longer than {} MiB", MAX_ROW_BYTES >> 20);

@@ -5,7 +5,8 @@ mod syntax;
 
 use std::sync::Arc;
 
-use rowtide_core::source::{RowSource, Tasks};
+use rowtide_core::source::{DialectName, RowSource, Tasks, WantedColumn};
+use rowtide_core::types::{BINARY, STRING};
 use rowtide_core::{Error, Result};
 
 use self::layout::Layout;
@@ -13,9 +14,9 @@ use self::syntax::{Flaw, Record, Records};
 use super::blocks::{self, Block, fault_in_line};
 use super::grid::{Grid, Span};
 use super::source::{Table, source};
-use crate::ReadOptions;
 use crate::input::TextInput;
 use crate::values::{Form, Rules, looks_typed};
+use crate::{ReadOptions, dms};
 
 /// The delimiters that are recognised without being named.
 const DELIMITERS: [u8; 4] = *b",;\t|";
@@ -32,8 +33,10 @@ pub(crate) fn open(
     // A lone column's NULL is a blank line, unless the file lists the keys of a wider table.
     let is_lone_column = layout.fields == 1 && options.expected_columns.len() <= 1;
     let keeps_null_rows = is_lone_column || options.null_text.as_deref() == Some("");
-    let null_text = options.null_text.clone();
-    source(Csv { input, layout, null_text, keeps_null_rows }, names, rules)
+    let is_keyless = options.destination.key.is_empty();
+    let usual = layout.null_text.or((options.dialect == Some(DialectName::Dms)).then_some(dms::NULL_TEXT));
+    let null_text = options.null_text.clone().or(usual.map(str::to_owned));
+    source(Csv { input, layout, null_text, keeps_null_rows, is_keyless }, names, rules)
 }
 
 /// Whether this text would be read back as something else if it were written without quotes.
@@ -50,6 +53,7 @@ struct Csv {
     layout: Layout,
     null_text: Option<String>,
     keeps_null_rows: bool,
+    is_keyless: bool,
 }
 
 impl Table for Csv {
@@ -58,8 +62,16 @@ impl Table for Csv {
     }
 
     fn grids(&self) -> Result<Tasks<'_, Grid>> {
-        let Layout { body, syntax, .. } = self.layout;
-        blocks::tasks(&self.input, body, syntax, move |_| move |block| self.grid(block))
+        self.tasks(self.keeps_null_rows)
+    }
+
+    /// An export marks a row of NULLs with `""` in a column that holds no text. If it has no such
+    /// column, bare delimiters are that row. A table with a key cannot have one.
+    fn grids_for(&self, wanted: &[WantedColumn]) -> Result<Tasks<'_, Grid>> {
+        let is_all_text = wanted.len() == self.layout.fields
+            && wanted.iter().all(|column| [STRING, BINARY].contains(&column.data_type));
+        let is_unmarked = is_all_text && wanted.len() > 1 && self.is_keyless && self.layout.could_be_export;
+        self.tasks(self.keeps_null_rows || is_unmarked)
     }
 
     fn place(&self, mark: u64) -> String {
@@ -68,7 +80,12 @@ impl Table for Csv {
 }
 
 impl Csv {
-    fn grid(&self, block: Block) -> Result<Grid> {
+    fn tasks(&self, keeps_null_rows: bool) -> Result<Tasks<'_, Grid>> {
+        let Layout { body, syntax, .. } = self.layout;
+        blocks::tasks(&self.input, body, syntax, move |_| move |block| self.grid(block, keeps_null_rows))
+    }
+
+    fn grid(&self, block: Block, keeps_null_rows: bool) -> Result<Grid> {
         let Layout { fields, syntax, ref columns, .. } = self.layout;
         let width = columns.names.len();
         let rows = (block.line_ends + 1).min(block.text.len() / fields + 1);
@@ -78,7 +95,7 @@ impl Csv {
             let row = &grid.spans[grid.row_start()..];
             let is_regular = row.len() == fields && fields == width && record.flaw.is_none();
             if is_regular
-                && (row.iter().any(|span| span.form() != Form::Null) || self.keeps_null_rows)
+                && (row.iter().any(|span| span.form() != Form::Null) || keeps_null_rows)
             {
                 grid.marks.push(record.line);
             } else {

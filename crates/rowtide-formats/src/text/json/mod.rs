@@ -1,6 +1,7 @@
 //! Cuts JSON objects into rows of cells. Each key that any object has is a column.
 
 mod cutter;
+mod whole_rows;
 
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use rowtide_core::{Error, ErrorKind, Result, parallel};
 use serde::de::IgnoredAny;
 
 use self::cutter::{CUT_OFF, Lines, Values};
-use super::blocks::{self, Block, Body, fault_in_line, not_utf8};
+use super::blocks::{self, Block, Body, fault_in_line};
 use super::grid::{Grid, Span};
 use super::source::{Table, source};
 use crate::ReadOptions;
@@ -19,15 +20,6 @@ use crate::input::TextInput;
 use crate::limits::check_width;
 use crate::values::json::{describe, for_each_member};
 use crate::values::{Form, Habit, Rules};
-
-/// Reads the whole input once, since its last object may bring a new key.
-pub(crate) fn open(input: TextInput, options: &ReadOptions) -> Result<Arc<dyn RowSource>> {
-    let (is_lines, null_text) = (is_lines(&input)?, options.null_text.clone());
-    let mut json = Json { input, is_lines, keys: IndexSet::new(), null_text };
-    json.keys = json.all_keys()?;
-    let names = json.keys.iter().cloned().collect();
-    source(json, names, Rules::new(options, Habit::CommaSeparates))
-}
 
 /// Whether a text of unknown format begins as JSON does. A CSV header may begin with `[id]`.
 pub(crate) fn begins(head: &[u8]) -> bool {
@@ -45,7 +37,7 @@ fn is_lines(input: &TextInput) -> Result<bool> {
         let line_end = memchr::memchr2(b'\n', b'\r', text);
         let line = &text[..line_end.unwrap_or(text.len())];
         if line.contains(&0) {
-            return Err(not_utf8(input.name(), 1));
+            return Err(input.malformed(1));
         }
         if line.starts_with(b"[") || blocks::line_end_of(text) == b'\r' {
             return Ok(false);
@@ -68,7 +60,7 @@ fn is_lines(input: &TextInput) -> Result<bool> {
     }
 }
 
-struct Json {
+pub(crate) struct Json {
     input: TextInput,
     /// If so, a mark is a line's number. If not, it is a record's.
     is_lines: bool,
@@ -77,14 +69,14 @@ struct Json {
 }
 
 /// A block, and where its records are unless they are its lines.
-struct Records {
-    block: Block,
+pub(crate) struct Records {
+    pub(crate) block: Block,
     values: Option<Values>,
 }
 
 impl Records {
     /// Each record's mark and text. `null` is Kafka's tombstone, which repeats a delete.
-    fn iter(&self) -> impl Iterator<Item = (u64, &str)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (u64, &str)> {
         let text = &self.block.text;
         let records = match &self.values {
             None => Either::Left((self.block.first_line..).zip(text.split_inclusive('\n'))),
@@ -98,9 +90,35 @@ impl Records {
 }
 
 impl Json {
-    fn tasks<'a, T: 'a>(&'a self, work: fn(&Self, Records) -> Result<T>) -> Result<Tasks<'a, T>> {
-        let body = Body { offset: 0, first_line: 1, line_end: b'\n', columns: self.keys.len() };
-        let parse = move |values| move |block| work(self, Records { block, values });
+    /// Reads the whole input once, since its last object may bring a new key.
+    pub(crate) fn open(input: TextInput, options: &ReadOptions) -> Result<Self> {
+        let (is_lines, null_text) = (is_lines(&input)?, options.null_text.clone());
+        let json = Self { input, is_lines, keys: IndexSet::new(), null_text };
+        Ok(Self { keys: json.all_keys()?, ..json })
+    }
+
+    pub(crate) fn keys(&self) -> &IndexSet<String> {
+        &self.keys
+    }
+
+    /// A source with a row for each object.
+    pub(crate) fn into_source(self, options: &ReadOptions) -> Result<Arc<dyn RowSource>> {
+        let rules = Rules::new(options, Habit::CommaSeparates);
+        if let Some(dialect) = whole_rows::dialect(&self, options) {
+            return whole_rows::open(self, dialect, rules);
+        }
+        let names = self.keys.iter().cloned().collect();
+        source(self, names, rules)
+    }
+
+    /// One task for each block, sized for records that make this many `columns` of cells.
+    pub(crate) fn tasks<'a, T: 'a>(
+        &'a self,
+        columns: usize,
+        work: impl Fn(Records) -> Result<T> + Copy + Send + 'a,
+    ) -> Result<Tasks<'a, T>> {
+        let body = Body { offset: 0, first_line: 1, line_end: b'\n', columns };
+        let parse = move |values| move |block| work(Records { block, values });
         match self.is_lines {
             true => blocks::tasks(&self.input, body, Lines, move |_| parse(None)),
             false => blocks::tasks(&self.input, body, Values::default(), move |cutter| {
@@ -111,7 +129,8 @@ impl Json {
 
     fn all_keys(&self) -> Result<IndexSet<String>> {
         let (mut keys, mut first_fault) = (IndexSet::new(), None);
-        parallel::in_order(parallel::cores(), self.tasks(Self::keys_in)?, |(more, fault)| {
+        let blocks = self.tasks(0, |records| self.keys_in(records))?;
+        parallel::in_order(parallel::cores(), blocks, |(more, fault)| {
             keys.extend(more);
             first_fault = first_fault.take().or(fault);
             check_width(self.name(), keys.len())
@@ -134,7 +153,7 @@ impl Json {
                 }
                 keys.truncate(known);
                 first_fault.get_or_insert_with(|| {
-                    let message = format!("{}: {}", self.place(mark), reason(&error));
+                    let message = format!("{}: {}", self.place(mark), not_an_object(&error));
                     ErrorKind::BadInput.error(message)
                 });
             }
@@ -166,7 +185,7 @@ impl Json {
                 (Ok(()), Some(key)) => {
                     grid.reject_row(mark, record.trim(), format!("it has the key `{key}` twice"));
                 }
-                (Err(error), _) => grid.reject_row(mark, record.trim(), reason(&error)),
+                (Err(error), _) => grid.reject_row(mark, record.trim(), not_an_object(&error)),
             }
         }
         grid.text = records.block.text + &tail;
@@ -175,14 +194,14 @@ impl Json {
 }
 
 /// Keys mostly come in the same order, so `guess` saves hashing them.
-fn column_of(keys: &IndexSet<String>, key: &str, guess: usize) -> Option<usize> {
+pub(crate) fn column_of(keys: &IndexSet<String>, key: &str, guess: usize) -> Option<usize> {
     match keys.get_index(guess) {
         Some(guessed) if guessed == key => Some(guess),
         _ => keys.get_index_of(key.trim()),
     }
 }
 
-fn reason(error: &serde_json::Error) -> String {
+pub(crate) fn not_an_object(error: &serde_json::Error) -> String {
     format!("it is not a valid JSON object: {}", describe(error))
 }
 
@@ -194,7 +213,7 @@ impl Table for Json {
     }
 
     fn grids(&self) -> Result<Tasks<'_, Grid>> {
-        self.tasks(Self::grid)
+        self.tasks(self.keys.len(), |records| self.grid(records))
     }
 
     fn place(&self, mark: u64) -> String {
