@@ -11,8 +11,8 @@ use rowtide_formats::{common_type, parsing_text, put_full_load_first};
 
 use crate::input::read_options;
 use crate::{
-    Alteration, At, Counts, ErrorKind, Input, LoadOptions, OpColumn, Progress, Result,
-    Summary, Table, WriteOptions,
+    Alteration, At, Counts, ErrorKind, Input, LoadOptions, OpColumn, Progress, Result, Summary,
+    Table, WriteOptions,
 };
 
 /// How often a write starts afresh because a vacuum took the version that it was reading.

@@ -31,7 +31,9 @@ pub enum DialectName {
 impl DialectName {
     /// The dialect that an input with these columns is recognised as.
     pub fn of_columns(names: &[String]) -> Option<Self> {
-        let has_op = |dialect: &&Dialect| dialect.op_columns.iter().any(|name| find_name(names, name).is_some());
+        let has_op = |dialect: &&Dialect| {
+            dialect.op_columns.iter().any(|name| find_name(names, name).is_some())
+        };
         DIALECTS.iter().find(has_op).map(|dialect| dialect.name)
     }
 }

@@ -41,8 +41,19 @@ pub(super) struct Strings {
 
 impl Strings {
     pub(super) fn observe(&mut self, text: &str) {
-        self.not_base64 = self.not_base64 || base64::bytes(text).is_none();
-        self.not_hex = self.not_hex || !is_hex(text);
+        // A value that is valid in neither spelling proves nothing.
+        let is_base64 = || base64::bytes(text).is_some();
+        let is_other = || text.parse::<f64>().is_ok() || is_hex(text);
+        self.not_base64 = self.not_base64 || (is_other() && !is_base64());
+        self.not_hex = self.not_hex || (!is_hex(text) && is_base64());
+    }
+
+    fn could_be_base64(self, text: &str) -> bool {
+        !self.not_base64 && !text.is_empty() && base64::bytes(text).is_some()
+    }
+
+    fn could_be_hex(self, text: &str) -> bool {
+        !self.not_hex && is_hex(text)
     }
 
     pub(super) fn merge(&mut self, other: Self) {
@@ -85,9 +96,8 @@ impl Encoding {
             Self::Array(element) => types::array(element.data_type()?),
             Self::Map(key, value) => types::map(key.data_type()?, value.data_type()?),
             Self::Struct(members) if !members.is_empty() => {
-                let field = |(name, own): (&String, &Self)| {
-                    Some(Field::new(name, own.data_type()?, true))
-                };
+                let field =
+                    |(name, own): (&String, &Self)| Some(Field::new(name, own.data_type()?, true));
                 DataType::Struct(members.iter().map(field).collect::<Option<_>>()?)
             }
             _ => return None,
@@ -119,36 +129,28 @@ impl Encoding {
             (Self::Temporal(temporal), _) => {
                 Ok(temporal.text(cell)?.and_then(|text| spelled(Form::String, text)))
             }
-            (Self::SomeTimestamp, Form::Native) => Err(Unreadable {
-                reason: without_schema(
-                    "it could count milliseconds, microseconds or nanoseconds",
-                    "time.precision.mode=isostring",
-                ),
-                wider_type: DataType::Int64,
-            }),
-            (Self::SomeNumber(strings), Form::String) if !strings.not_base64 => {
-                match base64::bytes(cell.text).is_some() && cell.text != "Infinity" {
-                    true => Err(without_schema(
-                        "it could be a decimal in base64, whose scale is unknown",
-                        "decimal.format=NUMERIC in the converter",
-                    )
-                    .as_str()
-                    .into()),
-                    false => Ok(None),
-                }
+            (Self::SomeTimestamp, Form::Native) => {
+                let doubt = "it could count milliseconds, microseconds or nanoseconds";
+                let fault = without_schema(doubt, "time.precision.mode=isostring");
+                Err(Unreadable { wider_type: DataType::Int64, ..fault })
             }
-            (Self::SomeBytes(strings), Form::String) if !strings.not_base64 => {
-                match !strings.not_hex && !cell.text.is_empty() && is_hex(cell.text) {
-                    true => Err(without_schema(
-                        "it could be base64 or hexadecimal",
-                        "store it as text",
-                    )
-                    .as_str()
-                    .into()),
+            (Self::SomeNumber(strings), Form::String)
+                if strings.could_be_base64(cell.text) && cell.text != "Infinity" =>
+            {
+                let doubt = "it could be a decimal in base64, whose scale is unknown";
+                Err(without_schema(doubt, "value.converter.decimal.format=NUMERIC"))
+            }
+            (Self::SomeBytes(strings), Form::String) if strings.could_be_base64(cell.text) => {
+                match strings.could_be_hex(cell.text) {
+                    true => {
+                        Err(without_schema("it could be base64 or hexadecimal", "a text column"))
+                    }
                     false => base64::respelled(cell),
                 }
             }
-            (Self::Array(_) | Self::Map(..) | Self::Struct(_), Form::Nested) if !self.is_plain() => {
+            (Self::Array(_) | Self::Map(..) | Self::Struct(_), Form::Nested)
+                if !self.is_plain() =>
+            {
                 Ok(self.nested(cell.text)?.and_then(|text| spelled(Form::Nested, text)))
             }
             _ => Ok(None),
@@ -210,8 +212,7 @@ fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
-fn without_schema(doubt: &str, other_fix: &str) -> String {
-    format!(
-        "the event has no schema, so {doubt}; use value.converter.schemas.enable=true, or {other_fix}"
-    )
+fn without_schema(doubt: &str, other_fix: &str) -> Unreadable {
+    let fix = "value.converter.schemas.enable=true";
+    format!("the event has no schema, so {doubt}; use {fix}, or {other_fix}").into()
 }

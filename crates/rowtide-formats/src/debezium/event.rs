@@ -1,6 +1,7 @@
 //! Opens one record: the converter's wrapper, then Debezium's envelope.
 
 use std::borrow::Cow;
+use std::str::FromStr;
 
 use itertools::Itertools;
 
@@ -84,6 +85,12 @@ impl Event<'_> {
     }
 }
 
+/// A whole number, also after a tool has rewritten it as `5.0`.
+pub(super) fn whole<N: FromStr>(text: &str) -> Option<N> {
+    let (digits, fraction) = text.split_once('.').unwrap_or((text, ""));
+    digits.parse().ok().filter(|_| fraction.bytes().all(|digit| digit == b'0'))
+}
+
 /// The members of a small JSON object.
 #[derive(Default)]
 pub(super) struct Object<'a>(Vec<(Cow<'a, str>, Value<'a>)>);
@@ -116,8 +123,8 @@ impl<'a> Object<'a> {
     }
 
     /// A whole number, which some connectors send as a string.
-    pub(super) fn number<N: std::str::FromStr>(&self, key: &str) -> Option<N> {
-        self.text(key)?.parse().ok()
+    pub(super) fn number<N: FromStr>(&self, key: &str) -> Option<N> {
+        whole(self.text(key)?)
     }
 
     fn object(&self, key: &str) -> Result<Option<&'a str>, String> {
@@ -133,7 +140,8 @@ impl<'a> Object<'a> {
     }
 
     fn is_notice(&self) -> bool {
-        let is_heartbeat = self.has("ts_ms") && self.0.iter().all(|(key, _)| key.starts_with("ts_"));
+        let is_heartbeat =
+            self.has("ts_ms") && self.0.iter().all(|(key, _)| key.starts_with("ts_"));
         let is_marker =
             matches!(self.text("status"), Some("BEGIN" | "END")) && self.has("event_count");
         is_heartbeat || is_marker || (self.has("source") && self.has("ddl"))

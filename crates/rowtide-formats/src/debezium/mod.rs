@@ -16,6 +16,7 @@ mod time;
 
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use indexmap::IndexSet;
 use itertools::Itertools;
 use rowtide_core::Result;
@@ -37,9 +38,11 @@ pub(crate) fn recognise(json: &Json, options: &ReadOptions) -> Result<Option<Sur
     let has = |key| json.keys().contains(key);
     let is_envelope = has("op") && has("source") && (has("before") || has("after") || has("ts_ms"));
     let is_wrapped = has("payload") && (has("schema") || json.keys().len() == 1);
+    let table = &options.destination.columns;
+    let is_stored_whole = json.keys().iter().all(|key| find_name(table, key).is_some());
     match options.dialect {
         Some(DialectName::Debezium) => Survey::of(json).map(Some),
-        None if is_envelope || is_wrapped => {
+        None if (is_envelope || is_wrapped) && !is_stored_whole => {
             Ok(Some(Survey::of(json)?).filter(|survey| survey.is_debezium))
         }
         _ => Ok(None),
@@ -95,7 +98,7 @@ impl Table for Events {
         self.json.name()
     }
 
-    fn declared_type(&self, column: usize) -> Option<arrow::datatypes::DataType> {
+    fn declared_type(&self, column: usize) -> Option<DataType> {
         self.survey.columns.get_index(column)?.1.declared.clone()
     }
 

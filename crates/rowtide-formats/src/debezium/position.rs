@@ -8,16 +8,31 @@ use super::event::{Action, Event, Object};
 /// The parts of a position, most significant first.
 type Parts = [u128; 3];
 
+/// Reads the parts from an event's `source`, given whether the event is a snapshot's read.
+type Reader = fn(&Object, bool) -> Option<Parts>;
+
+/// The reader for a connector whose order is known, and the keys that hold its position.
+fn connector(source: &Object) -> Option<(Reader, &'static [&'static str])> {
+    Some(match source.text("connector")? {
+        "postgresql" => (postgresql, &["lsn", "sequence"]),
+        "mysql" | "mariadb" => (binlog, &["file", "pos"]),
+        "sqlserver" | "db2" => (change_table, &["commit_lsn", "change_lsn"]),
+        "oracle" => (oracle, &["scn", "commit_scn"]),
+        _ => return None,
+    })
+}
+
+/// Whether the event means to have a position. One that cannot be read is then a fault.
+pub(super) fn claims_position(event: &Event) -> bool {
+    let has = |key: &&str| event.source.text(key).is_some();
+    connector(&event.source).is_some_and(|(_, keys)| keys.iter().any(has))
+}
+
 /// The position in hexadecimal, unless the connector's order is unknown or the event lacks it.
 pub(super) fn position(event: &Event) -> Option<String> {
     let (source, is_read) = (&event.source, event.action == Action::Read);
-    let parts = match source.text("connector")? {
-        "postgresql" => postgresql(source, is_read),
-        "mysql" | "mariadb" => binlog(source, is_read),
-        "sqlserver" | "db2" => change_table(source, is_read),
-        "oracle" => oracle(source, is_read),
-        _ => None,
-    }?;
+    let (read, _) = connector(source)?;
+    let parts = read(source, is_read)?;
     let mut bytes = Vec::with_capacity(32);
     for part in parts {
         // The length goes first, so that numbers sort without their leading zeros.
@@ -33,8 +48,9 @@ pub(super) fn position(event: &Event) -> Option<String> {
 /// was not committed yet. The commit before it, the first part of `sequence`, is in stream order.
 fn postgresql(source: &Object, is_read: bool) -> Option<Parts> {
     let (sequence, lsn) = (source.text("sequence"), source.number("lsn"));
-    let last_commit = sequence
-        .and_then(|sequence| sequence.split(',').next()?.trim_matches(['[', '"', ' ']).parse().ok());
+    let last_commit = sequence.and_then(|sequence| {
+        sequence.split(',').next()?.trim_matches(['[', '"', ' ']).parse().ok()
+    });
     match is_read {
         true => (sequence.is_some() || lsn.is_some()).then(|| [last_commit.unwrap_or(0), 0, 0]),
         // A stream's first transaction follows no commit. Its own commit is above its `lsn`.

@@ -86,7 +86,7 @@ impl Events {
 
     fn position(&self, event: &Event) -> Result<Option<String>, &'static str> {
         match self.survey.has_positions {
-            true => position(event).map(Some).ok_or("its `source` lacks the log position"),
+            true => position(event).map(Some).ok_or("its `source` has no valid log position"),
             false => Ok(None),
         }
     }
@@ -129,7 +129,8 @@ impl Events {
 
     /// A `before` image has only the source's replica identity, which need not be the table's key.
     fn has_other_key(&self, before: &Image, after: &Image) -> bool {
-        let parts = || self.key.iter().map(|&at| (before.values[at].cell(), after.values[at].cell()));
+        let parts =
+            || self.key.iter().map(|&at| (before.values[at].cell(), after.values[at].cell()));
         let holds_key = parts().all(|(old, _)| old.form != Form::Absent)
             && parts().any(|(old, _)| !old.is_null());
         holds_key && parts().any(|(old, new)| (old.text, old.form) != (new.text, new.form))

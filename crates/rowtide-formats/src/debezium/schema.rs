@@ -94,7 +94,8 @@ impl Node {
     }
 
     fn decimal(&self) -> Result<Encoding, String> {
-        let parameter = |name| self.parameters.get(name)?.to_string().trim_matches('"').parse().ok();
+        let parameter =
+            |name| self.parameters.get(name)?.to_string().trim_matches('"').parse().ok();
         let scale: i32 =
             parameter("scale").ok_or_else(|| format!("decimal `{}` has no scale", self.field))?;
         let precision = parameter("connect.decimal.precision").unwrap_or(38).max(scale).max(1);

@@ -7,7 +7,7 @@ use rowtide_core::{ErrorKind, Result, parallel};
 use super::encoding::Strings;
 use super::event::{Event, Origin, Record};
 use super::placeholder::is_placeholder;
-use super::position::position;
+use super::position::claims_position;
 use super::schema::Schemas;
 use crate::limits::check_width;
 use crate::text::json::{Json, Records};
@@ -77,7 +77,7 @@ impl Survey {
                     }
                     survey.is_debezium |= event.source.text("connector").is_some()
                         || event.source.text("table").and(event.after.or(event.before)).is_some();
-                    survey.has_positions = survey.has_positions || position(&event).is_some();
+                    survey.has_positions |= claims_position(&event);
                     event.origin().into_iter().for_each(|own| survey.observe_origin(mark, own));
                 }
                 Ok(Record::Notice) => survey.is_debezium |= text.contains("\"io.debezium."),
@@ -101,7 +101,9 @@ impl Survey {
                 });
                 let column = &mut self.columns[at];
                 column.lacks_schema |= event.schema.is_none();
-                if column.lacks_schema && value.form == Form::String && !is_placeholder(value.cell())
+                if column.lacks_schema
+                    && value.form == Form::String
+                    && !is_placeholder(value.cell())
                 {
                     column.strings.observe(&value.text);
                 }

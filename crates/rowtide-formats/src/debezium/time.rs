@@ -4,7 +4,7 @@ use arrow::datatypes::DataType;
 use chrono::DateTime;
 use rowtide_core::types::{self, STRING, TIMESTAMP_NTZ};
 
-use super::event::Object;
+use super::event::{Object, whole};
 use crate::values::{Cell, Form};
 
 const MILLIS: i64 = 1_000;
@@ -79,13 +79,13 @@ impl Temporal {
 
     /// The value's text, or `None` if it has no other spelling than the one that it has.
     pub(super) fn text(self, cell: Cell) -> Result<Option<String>, &'static str> {
-        let count = || cell.text.parse::<i64>().ok();
+        let count = || whole::<i64>(cell.text);
         let text = match (self.1, cell.form) {
             (Spelling::Days, Form::Native) => count().and_then(date),
-            (Spelling::Ticks(unit), Form::Native) if self.0 == Meaning::Clock => {
+            (Spelling::Ticks(unit), _) if self.0 == Meaning::Clock => {
                 count().map(|ticks| clock(ticks, unit))
             }
-            (Spelling::Ticks(unit), Form::Native) => count().and_then(|ticks| moment(ticks, unit)),
+            (Spelling::Ticks(unit), _) => count().and_then(|ticks| moment(ticks, unit)),
             (Spelling::FalseUtc, _) => return Ok(cell.text.strip_suffix('Z').map(str::to_owned)),
             (Spelling::Parts, Form::Nested) => {
                 Object::of(cell.text).ok().and_then(|parts| assembled(&parts, self.0))
@@ -94,7 +94,7 @@ impl Temporal {
         };
         text.map(Some).ok_or(match self.1 {
             Spelling::Days => "it is not a date in days since 1970",
-            _ => "it is not a time that the calendar has",
+            _ => "it is not a time as the schema describes it",
         })
     }
 }

@@ -88,15 +88,21 @@ pub(crate) struct Unreadable {
     pub(crate) wider_type: DataType,
 }
 
+impl From<String> for Unreadable {
+    fn from(reason: String) -> Self {
+        Self { reason, wider_type: STRING }
+    }
+}
+
 impl From<&str> for Unreadable {
     fn from(reason: &str) -> Self {
-        Self { reason: reason.into(), wider_type: STRING }
+        reason.to_owned().into()
     }
 }
 
 impl From<serde_json::Error> for Unreadable {
     fn from(error: serde_json::Error) -> Self {
-        describe(&error).as_str().into()
+        describe(&error).into()
     }
 }
 
@@ -112,15 +118,27 @@ impl Grid {
     }
 
     /// Rewrites the cells of column `index`, which is at `position` among the wanted ones.
-    pub(crate) fn respell(&mut self, index: usize, position: usize, respell: impl Fn(Cell) -> Respelled) {
+    pub(crate) fn respell(
+        &mut self,
+        index: usize,
+        position: usize,
+        respell: impl Fn(Cell) -> Respelled,
+    ) {
         for (row, span) in self.spans.iter_mut().skip(index).step_by(self.width).enumerate() {
             let cell = span.cell(&self.text);
             match respell(cell) {
                 Ok(None) => {}
                 Ok(Some(value)) => *span = Span::appended(0, &mut self.text, value.cell()),
                 Err(Unreadable { reason, wider_type }) => {
-                    let (text, reason, wider_type) = (cell.text.into(), Some(reason), Some(wider_type));
-                    self.misfits.push(Misfit { row, column: Some(position), text, reason, wider_type });
+                    let (text, reason, wider_type) =
+                        (cell.text.into(), Some(reason), Some(wider_type));
+                    self.misfits.push(Misfit {
+                        row,
+                        column: Some(position),
+                        text,
+                        reason,
+                        wider_type,
+                    });
                     *span = Span::NULL;
                 }
             }

@@ -106,7 +106,8 @@ impl<T: Table> RowSource for TextSource<T> {
 
     fn column_types(&self, columns: &[usize]) -> Result<Vec<DataType>> {
         let declared = |&column: &usize| self.table.declared_type(column);
-        let open: Vec<usize> = columns.iter().copied().filter(|at| declared(at).is_none()).collect();
+        let open: Vec<usize> =
+            columns.iter().copied().filter(|at| declared(at).is_none()).collect();
         let mut inferred = self.inferred_types(&open)?.into_iter();
         Ok(columns.iter().filter_map(|at| declared(at).or_else(|| inferred.next())).collect())
     }

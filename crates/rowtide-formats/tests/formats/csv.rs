@@ -139,3 +139,26 @@ fn a_field_may_be_long_but_not_endless() {
     let wide: Vec<_> = (0..40_000).map(|column| format!("c{column}")).collect();
     assert_mentions(&refusal(input("in.csv", wide.join(","))), &["32768 columns"]);
 }
+
+#[test]
+fn bare_delimiters_are_nulls_only_where_an_export_needs_them() {
+    assert_eq!(rows(&csv("a,b\n,\n\nx,y\n")), ["∅|∅", "x|y"]);
+    assert_eq!(rows(&csv("a,b\r\n,\r\nx,y\r\n")), ["x|y"]);
+    assert_eq!(rows(&csv_with("a,b\n,\nx,y\n", |o| o.destination.key = vec!["a".into()])), ["x|y"]);
+}
+
+#[test]
+fn malformed_text_of_any_encoding_is_refused_with_its_line() {
+    let read = |encoding: &str, bytes: &[u8]| {
+        let options = options(|o| o.encoding = Some(encoding.into()));
+        rowtide_formats::open_reader("in.csv", bytes, &options)
+    };
+    let mut long = [&b"a\n"[..], &b"\x93\xfa\n".repeat(20_000)].concat();
+    assert_eq!(rows(&read("shift_jis", &long).unwrap()), vec!["日"; 20_000]);
+    long.extend(b"\x93\n");
+    assert_mentions(&refusal(read("shift_jis", &long)), &["line 20002", "not Shift_JIS"]);
+    for end in [&b"\x00\xd8\n\0"[..], b"x"] {
+        let bytes = [b"\xff\xfea\0\n\0", end].concat();
+        assert_mentions(&refusal(input("in.csv", bytes)), &["line 2", "not UTF-16LE"]);
+    }
+}

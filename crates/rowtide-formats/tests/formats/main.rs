@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod csv;
+mod debezium;
 mod files;
 mod inference;
 mod json;

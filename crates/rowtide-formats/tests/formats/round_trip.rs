@@ -124,13 +124,8 @@ fn random_tables_read_back_into_their_types() {
         let types = named(TYPES).choose_multiple(rng, width).cloned().collect_vec();
         let batch = table(types.iter().map(|data_type| array(data_type, rows, rng)).collect());
         let parts = [batch.slice(0, rows / 2), batch.slice(rows / 2, rows - rows / 2)];
-        // Text columns alone leave no way to tell a row of NULLs from a blank row.
-        let is_all_text = width > 1 && types.iter().all(|t| t.is_string() || t.is_binary());
         for format in FORMATS {
-            let options = options(|o| {
-                (o.format, o.null_text) =
-                    (Some(format), (is_all_text && format != Format::Json).then(String::new))
-            });
+            let options = options(|o| o.format = Some(format));
             let bytes = written(format, batch.schema(), &parts);
             let chunks = chunks(&open_reader("out", &*bytes, &options).unwrap(), &types).unwrap();
             for (position, expected) in batch.columns().iter().enumerate() {

@@ -163,7 +163,13 @@ impl Sample {
         }))
     }
 
-    fn layout(&self, input: &TextInput, head: &Head, at: usize, options: &ReadOptions) -> Result<Layout> {
+    fn layout(
+        &self,
+        input: &TextInput,
+        head: &Head,
+        at: usize,
+        options: &ReadOptions,
+    ) -> Result<Layout> {
         let name = input.name();
         let (header, details, data) = (&self.rows[at], &self.details[at], &self.rows[at + 1..]);
         check_width(name, header.cells.len())?;
@@ -201,7 +207,16 @@ impl Sample {
             && b",\t".contains(&self.syntax.delimiter)
             && !head.text[..details.next_offset].contains('\r');
         let (syntax, null_text) = (self.syntax, sql_server_null_text(header, data));
-        Ok(Layout { syntax, body, columns, fields, habit, quotes_mean_text, null_text, could_be_export })
+        Ok(Layout {
+            syntax,
+            body,
+            columns,
+            fields,
+            habit,
+            quotes_mean_text,
+            null_text,
+            could_be_export,
+        })
     }
 }
 

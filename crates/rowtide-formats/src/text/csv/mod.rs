@@ -34,7 +34,8 @@ pub(crate) fn open(
     let is_lone_column = layout.fields == 1 && options.expected_columns.len() <= 1;
     let keeps_null_rows = is_lone_column || options.null_text.as_deref() == Some("");
     let is_keyless = options.destination.key.is_empty();
-    let usual = layout.null_text.or((options.dialect == Some(DialectName::Dms)).then_some(dms::NULL_TEXT));
+    let usual =
+        layout.null_text.or((options.dialect == Some(DialectName::Dms)).then_some(dms::NULL_TEXT));
     let null_text = options.null_text.clone().or(usual.map(str::to_owned));
     source(Csv { input, layout, null_text, keeps_null_rows, is_keyless }, names, rules)
 }
@@ -70,7 +71,8 @@ impl Table for Csv {
     fn grids_for(&self, wanted: &[WantedColumn]) -> Result<Tasks<'_, Grid>> {
         let is_all_text = wanted.len() == self.layout.fields
             && wanted.iter().all(|column| [STRING, BINARY].contains(&column.data_type));
-        let is_unmarked = is_all_text && wanted.len() > 1 && self.is_keyless && self.layout.could_be_export;
+        let is_unmarked =
+            is_all_text && wanted.len() > 1 && self.is_keyless && self.layout.could_be_export;
         self.tasks(self.keeps_null_rows || is_unmarked)
     }
 
@@ -82,7 +84,9 @@ impl Table for Csv {
 impl Csv {
     fn tasks(&self, keeps_null_rows: bool) -> Result<Tasks<'_, Grid>> {
         let Layout { body, syntax, .. } = self.layout;
-        blocks::tasks(&self.input, body, syntax, move |_| move |block| self.grid(block, keeps_null_rows))
+        blocks::tasks(&self.input, body, syntax, move |_| {
+            move |block| self.grid(block, keeps_null_rows)
+        })
     }
 
     fn grid(&self, block: Block, keeps_null_rows: bool) -> Result<Grid> {
@@ -94,9 +98,7 @@ impl Csv {
         while let Some(record) = records.next(&mut grid.spans) {
             let row = &grid.spans[grid.row_start()..];
             let is_regular = row.len() == fields && fields == width && record.flaw.is_none();
-            if is_regular
-                && (row.iter().any(|span| span.form() != Form::Null) || keeps_null_rows)
-            {
+            if is_regular && (row.iter().any(|span| span.form() != Form::Null) || keeps_null_rows) {
                 grid.marks.push(record.line);
             } else {
                 self.end_irregular_row(&mut grid, &record)?;
