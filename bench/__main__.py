@@ -36,7 +36,8 @@ def main() -> None:
     parser.add_argument(
         "--folder",
         type=Path,
-        default=Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "rowtide-dev/bench",
+        default=Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+        / "rowtide-dev/bench",
         help="where data and tables go; it must be on a real disk",
     )
     options = parser.parse_args()

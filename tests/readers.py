@@ -11,7 +11,9 @@ import pyarrow as pa
 
 def delta_rs(table, version=None, where="true", **options):
     opened = deltalake.DeltaTable(table, version=version, **options)
-    result = deltalake.QueryBuilder().register("t", opened).execute(f"select * from t where {where}")
+    result = (
+        deltalake.QueryBuilder().register("t", opened).execute(f"select * from t where {where}")
+    )
     return pa.table(result.read_all())
 
 

@@ -56,7 +56,12 @@ def test_duplicate_and_null_keys_are_refused_with_examples(rowtide, table):
 @pytest.mark.parametrize("writer", ["pyarrow", "duckdb"])
 def test_a_folder_with_hive_partitions(rowtide, table, writer):
     first = pa.table(
-        {"id": [1, 2, 3], "v": list("abc"), "year": [2023, 2024, 2024], "zip": ["007", "a b/c", None]}
+        {
+            "id": [1, 2, 3],
+            "v": list("abc"),
+            "year": [2023, 2024, 2024],
+            "zip": ["007", "a b/c", None],
+        }
     )
     if writer == "pyarrow":
         pq.write_to_dataset(first, table, partition_cols=["year", "zip"])
@@ -85,7 +90,9 @@ def test_not_null_is_honoured(rowtide, table):
     schema = pa.schema([("id", pa.int64()), pa.field("v", pa.string(), False), ("s", member)])
     deltalake.write_deltalake(table, pa.table([[1], ["a"], [{"x": 1}]], schema=schema))
     rowtide("adopt", table, "--key", "id", "--yes")
-    null_member = pa.table({"id": [1], "s": pa.array([{"x": None}], pa.struct([("x", pa.int64())]))})
+    null_member = pa.table(
+        {"id": [1], "s": pa.array([{"x": None}], pa.struct([("x", pa.int64())]))}
+    )
     for changes, column in [("id,v 1,", "`v`"), ("id,s 2,", "`v`"), (null_member, "`s`")]:
         message = rowtide.refusal("apply", rowtide.file(changes), "--into", table)
         assert column in message and "NULL is not allowed" in message
@@ -132,7 +139,10 @@ def test_the_change_data_feed_is_written(rowtide, table, partition_by):
 @pytest.mark.parametrize("mode", ["name", "id"])
 def test_column_mapping_at_any_depth(rowtide, table, mode):
     def field(name, kind, number):
-        mapping = {"delta.columnMapping.id": number, "delta.columnMapping.physicalName": f"c{number}"}
+        mapping = {
+            "delta.columnMapping.id": number,
+            "delta.columnMapping.physicalName": f"c{number}",
+        }
         return {"name": name, "type": kind, "nullable": True, "metadata": mapping}
 
     member = {"type": "struct", "fields": [field("x", "long", 4)]}
@@ -157,7 +167,9 @@ def test_column_mapping_at_any_depth(rowtide, table, mode):
     rowtide("alter", table, "--add", "added=string")
     assert {path for path in files(table) if path.suffix == ".parquet"} == written
     assert rowtide.apply("code,p 1,c 2,b", table)["unchanged"] == 2
-    expected = pa.table({"code": [1, 2], "p": ["c", "b"], "items": first["items"], "added": [None] * 2})
+    expected = pa.table(
+        {"code": [1, 2], "p": ["c", "b"], "items": first["items"], "added": [None] * 2}
+    )
     assert rows(rowtide.export(table)) == rows(delta_rs(table)) == rows(expected)
     assert pq.read_schema(min(written)).field("c1").metadata[b"PARQUET:field_id"] == b"1"
 
@@ -168,7 +180,10 @@ def test_column_mapping_at_any_depth(rowtide, table, mode):
 def test_other_writer_features_are_refused_by_name(rowtide, table, feature):
     deltalake.write_deltalake(table, FIRST)
     features = [feature, "domainMetadata"]
-    commit(table, {"protocol": {"minReaderVersion": 1, "minWriterVersion": 7, "writerFeatures": features}})
+    commit(
+        table,
+        {"protocol": {"minReaderVersion": 1, "minWriterVersion": 7, "writerFeatures": features}},
+    )
     before = files(table)
     assert f"`{feature}`" in rowtide.refusal("adopt", table, "--key", "id", "--yes")
     assert files(table) == before
@@ -183,7 +198,9 @@ def test_other_writer_features_are_refused_by_name(rowtide, table, feature):
         ("delta.enableDeletionVectors", "false", "deletion vectors turned off"),
     ],
 )
-def test_a_property_that_another_engine_sets_later_stops_writes(rowtide, table, name, value, refused):
+def test_a_property_that_another_engine_sets_later_stops_writes(
+    rowtide, table, name, value, refused
+):
     rowtide.load(FIRST, table, "--key", "id")
     changed = metadata(table)
     changed["metaData"]["configuration"][name] = value
@@ -217,6 +234,7 @@ def test_tables_written_by_spark(rowtide, real_data, name, key):
     assert rowtide.apply(first, table)["unchanged"] == first.num_rows
 
     # The first row goes, and the second takes its values.
+    first = first.sort_by(key[0])
     values = pa.Table.from_pylist(first.slice(0, 1).to_pylist(), first.schema)
     for column in key:
         values = values.set_column(first.column_names.index(column), column, first[column][1:2])

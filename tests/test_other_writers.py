@@ -96,7 +96,9 @@ def test_positions_are_doubted_after_their_restore(rowtide, table, ours, expires
 
     # A write without positions goes through, and does not clear the doubt.
     rowtide.apply("id,v 9,plain", table)
-    assert "--set-position s=N" in rowtide.refusal("apply", lost, "--into", table, *BY_LSN, *stream(1))
+    assert "--set-position s=N" in rowtide.refusal(
+        "apply", lost, "--into", table, *BY_LSN, *stream(1)
+    )
     rowtide("alter", table, "--set-position", "s=0")
     assert "--reset-key-positions" in rowtide.refusal("apply", lost, "--into", table, *BY_LSN)
     rowtide("alter", table, "--reset-key-positions")

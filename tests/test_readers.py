@@ -115,7 +115,7 @@ def test_each_type_as_key_and_partition(rowtide, table, name):
 
 
 @pytest.mark.parametrize("read", READERS)
-@pytest.mark.parametrize("year", [2024, 2299])
+@pytest.mark.parametrize("year", [2024, 2250])
 def test_bounds_hide_no_row_after_a_checkpoint(rowtide, table, read, year):
     """Trap 17, and its kind: long text, NaN and decimals beyond a double."""
     last = datetime.datetime(year, 12, 31, 23, 59, 59, 999999)
@@ -167,7 +167,9 @@ def test_sp500(rowtide, table, real_data):
     assert rowtide("apply", second, "--into", table)["version"] == 1
 
     schema = rowtide.export(table).schema
-    types = {field.name: pa.string() if "string" in str(field.type) else field.type for field in schema}
+    types = {
+        field.name: pa.string() if "string" in str(field.type) else field.type for field in schema
+    }
     options = pyarrow.csv.ConvertOptions(column_types=types, strings_can_be_null=True)
     files = [pyarrow.csv.read_csv(file, convert_options=options) for file in (first, second)]
     newest = {row["Symbol"]: row for file in files for row in file.to_pylist()}

@@ -120,16 +120,32 @@ fn add(sums: &mut [u64], column: &dyn Array, hashes: impl Iterator<Item = u64>) 
 
 fn add_bytes<T: ByteViewType>(sums: &mut [u64], column: &GenericByteViewArray<T>, seed: u64) {
     const INLINE_BYTES: u32 = 12;
-    let buffers = column.data_buffers();
+    let (views, buffers) = (column.views(), column.data_buffers());
     // A short value is all in its view: the length, then the bytes, padded with zeros.
-    let hash = |&view: &u128| match view as u32 {
-        0..=INLINE_BYTES => hash_wide(view, seed),
-        length => {
-            let (buffer, start) = ((view >> 64) as u32 as usize, (view >> 96) as usize);
-            xxh3_64_with_seed(&buffers[buffer][start..start + length as usize], seed)
+    let mut hashes: Vec<u64> = views.iter().map(|&view| hash_wide(view, seed)).collect();
+    if !buffers.is_empty() {
+        // Two loops, and no branch on the length: short and long values come in no order.
+        let (mut long_rows, mut count) = (vec![0; views.len() + 1], 0);
+        for (row, &view) in views.iter().enumerate() {
+            long_rows[count] = row;
+            count += usize::from(view as u32 > INLINE_BYTES);
         }
-    };
-    add(sums, column, column.views().iter().map(hash));
+        // A column that was decoded from a dictionary repeats a few views.
+        let mut recent = [(0, 0); 64];
+        for &row in &long_rows[..count] {
+            let view = views[row];
+            let (buffer, start) = ((view >> 64) as u32 as usize, (view >> 96) as usize);
+            let slot = &mut recent[hashes[row] as usize % 64];
+            if slot.0 != view {
+                *slot = (
+                    view,
+                    xxh3_64_with_seed(&buffers[buffer][start..][..view as u32 as usize], seed),
+                );
+            }
+            hashes[row] = slot.1;
+        }
+    }
+    add(sums, column, hashes.into_iter());
 }
 
 fn add_collections(

@@ -43,6 +43,21 @@ pub struct Counts {
     pub rejected: u64,
 }
 
+impl Summary {
+    pub(crate) fn of_commit(version: Option<u64>, changed: bool, mut counts: Counts) -> Self {
+        if !changed {
+            // The write removed all rows, and brought the very same ones.
+            counts = Counts {
+                unchanged: counts.unchanged + counts.inserted,
+                inserted: 0,
+                deleted: 0,
+                ..counts
+            };
+        }
+        Self { version, changed, replayed: false, counts }
+    }
+}
+
 impl AddAssign for Counts {
     fn add_assign(&mut self, other: Self) {
         self.inserted += other.inserted;

@@ -100,6 +100,11 @@ pub struct Edits {
 }
 
 impl Edits {
+    /// The rows that are replaced, and then those that are deleted.
+    pub fn retired(&self) -> impl Iterator<Item = RowId> {
+        self.updates.iter().map(|(_, row)| *row).chain(self.deletes.iter().copied())
+    }
+
     /// Edits that only insert.
     pub fn inserts(rows: RecordBatch, fingerprints: Vec<u64>) -> Self {
         let (updates, deletes, remember) = Default::default();

@@ -87,6 +87,11 @@ impl Version {
         self.0.definition.design()
     }
 
+    /// The number of its rows.
+    pub fn rows(&self) -> Result<u64> {
+        self.0.live_rows()
+    }
+
     /// Its rows, in no promised order.
     pub fn batches(&self) -> Tasks<'static, RecordBatch> {
         let (view, schema) = (self.0.clone(), self.layout().schema.clone());

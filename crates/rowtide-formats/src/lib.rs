@@ -6,6 +6,7 @@
 
 mod debezium;
 mod dms;
+mod hive;
 mod input;
 mod limits;
 mod open;
@@ -17,6 +18,7 @@ mod values;
 mod write;
 
 pub use dms::put_full_load_first;
+pub use hive::with_partitions;
 pub use input::expand;
 pub use open::{open, open_reader};
 pub use options::{DateOrder, DecimalMark, Destination, Format, ReadOptions};

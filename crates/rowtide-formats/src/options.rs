@@ -82,6 +82,8 @@ pub struct Destination {
     pub key: Vec<String>,
     /// The columns that the user has named and that the table need not have.
     pub unstored: Vec<String>,
+    /// Those of its columns that the input has under another name.
+    pub renamed: Vec<String>,
 }
 
 impl Format {

@@ -10,8 +10,10 @@ use arrow::compute::kernels::cast_utils::string_to_datetime;
 use rowtide_core::Layout;
 use rowtide_core::names::fold;
 use rowtide_core::source::RowSource;
-use rowtide_delta::downloads;
-use rowtide_formats::{Destination, expand, from_batches, open, open_reader, parsing_text};
+use rowtide_delta::{Download, downloads};
+use rowtide_formats::{
+    Destination, expand, from_batches, open, open_reader, parsing_text, with_partitions,
+};
 
 use crate::{At, Dialect, ErrorKind, OpColumn, ReadOptions, Result, WriteOptions};
 
@@ -62,15 +64,26 @@ impl Input {
                 return Ok(vec![parsing_text(table.version(at)?.as_input())]);
             }
         }
-        if is_url && !location.starts_with("file://") {
-            return downloads(&location)?
-                .into_iter()
-                .map(|file| open_reader(&file.url.clone(), file, options))
-                .collect();
+        let location = location.strip_prefix("file://").unwrap_or(&location);
+        // Only the folders below those that the user named are partitions.
+        let named = location.find(['*', '?', '[']).filter(|_| !Path::new(location).exists());
+        let named =
+            named.map_or(location.len(), |wildcard| location[..wildcard].rfind('/').unwrap_or(0));
+        let partitioned =
+            |path: &str, file| with_partitions(file, path.get(named..).unwrap_or_default());
+        if location.contains("://") {
+            let open = |file: Download| {
+                let url = file.url.clone();
+                Ok(partitioned(&url, open_reader(&url, file, options)?))
+            };
+            return downloads(location)?.into_iter().map(open).collect();
         }
-        let files = expand(location.strip_prefix("file://").unwrap_or(&location))?;
+        let files = expand(location)?;
         files.iter().try_for_each(|file| check_file(file, protected))?;
-        files.iter().map(|file| open(file, options)).collect()
+        files
+            .iter()
+            .map(|file| Ok(partitioned(&file.to_string_lossy(), open(file, options)?)))
+            .collect()
     }
 }
 
@@ -101,6 +114,7 @@ pub(crate) fn read_options(
         destination: Destination {
             key: key.iter().map(input_name).collect(),
             unstored: [&options.sequence_by[..], &options.exclude].concat(),
+            renamed: options.rename.iter().map(|(_, new)| new.clone()).collect(),
             columns,
         },
         ..options.read.clone()

@@ -1,15 +1,14 @@
 //! The options of a write. Each member is the command's option of the same name.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::datatypes::DataType;
 
-use crate::{Dialect, OpColumn, Progress, ReadOptions};
+use crate::{Dialect, OpColumn, ReadOptions};
 
 /// How any write reads its inputs and commits.
-#[derive(Clone, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct WriteOptions {
     /// How files are read.
     pub read: ReadOptions,
@@ -34,8 +33,6 @@ pub struct WriteOptions {
     pub rejects: Option<Rejects>,
     /// Whether to work out the result but change nothing.
     pub dry_run: bool,
-    /// Who is told how it goes.
-    pub progress: Option<Arc<dyn Progress>>,
 }
 
 /// Where bad rows go.

@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use object_store::ObjectStore;
+use rowtide_core::source::Task;
 
 use crate::output::write_file;
 use crate::{
     Adopted, Adoption, At, Checked, CommitRecord, Confirm, DEFAULT_MEMORY, ErrorKind, Format, Info,
-    Optimized, Result, Vacuumed,
+    Optimized, Progress, Result, Vacuumed,
 };
 
 /// Below this, the chunks that are being worked on would not fit.
@@ -25,17 +26,28 @@ const MIN_MEMORY: usize = 1 << 20;
 pub struct Table {
     pub(crate) delta: rowtide_delta::Table,
     pub(crate) memory: usize,
+    pub(crate) progress: Arc<dyn Progress>,
 }
 
 impl Table {
     /// The table at a path, or at an `s3://`, `gs://`, `az://` or `abfss://` URL.
     pub fn at(location: &str) -> Result<Self> {
-        Ok(Self { delta: rowtide_delta::Table::at(location)?, memory: DEFAULT_MEMORY })
+        rowtide_delta::Table::at(location).map(Self::new)
     }
 
     /// The table under `prefix` in a store of the caller's, which must support put-if-absent.
     pub fn in_store(store: Arc<dyn ObjectStore>, prefix: &str) -> Result<Self> {
-        Ok(Self { delta: rowtide_delta::Table::in_store(store, prefix)?, memory: DEFAULT_MEMORY })
+        rowtide_delta::Table::in_store(store, prefix).map(Self::new)
+    }
+
+    fn new(delta: rowtide_delta::Table) -> Self {
+        Self { delta, memory: DEFAULT_MEMORY, progress: Arc::new(()) }
+    }
+
+    /// Tells `progress` how writes and exports get on, and of failed upkeep.
+    #[must_use]
+    pub fn with_progress(self, progress: Arc<dyn Progress>) -> Self {
+        Self { progress, ..self }
     }
 
     /// Sets the memory that each call stays within. What does not fit goes to temporary files.
@@ -69,7 +81,15 @@ impl Table {
     /// Like [`Table::export`], to a file. The default format is the one that its extension names, or CSV.
     pub fn export_file(&self, at: At, format: Option<Format>, path: &Path) -> Result<u64> {
         let version = self.delta.version(at)?;
-        write_file(path, format, version.layout().schema.clone(), version.batches())
+        let total = version.rows()?.max(1) as f64;
+        self.progress.stage("exporting");
+        let watch = |batch: &RecordBatch| {
+            self.progress.advance(batch.num_rows() as u64, batch.num_rows() as f64 / total)
+        };
+        let batches = version
+            .batches()
+            .map(|read| -> Task<'_, _> { Box::new(move || read().inspect(watch)) });
+        write_file(path, format, version.layout().schema.clone(), Box::new(batches))
     }
 
     /// The columns, settings and counts of one version.

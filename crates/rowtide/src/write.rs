@@ -11,8 +11,8 @@ use rowtide_formats::{common_type, parsing_text, put_full_load_first};
 
 use crate::input::read_options;
 use crate::{
-    Alteration, At, Counts, ErrorKind, Input, LoadOptions, OpColumn, Progress, Result, Summary,
-    Table, WriteOptions,
+    Alteration, At, Counts, ErrorKind, Input, LoadOptions, OpColumn, Result, Summary, Table,
+    WriteOptions,
 };
 
 /// How often a write starts afresh because a vacuum took the version that it was reading.
@@ -74,13 +74,8 @@ impl Table {
     }
 
     /// Changes the table's columns, settings or positions in one commit.
-    pub fn alter(
-        &self,
-        alteration: &Alteration,
-        dry_run: bool,
-        progress: Option<Arc<dyn Progress>>,
-    ) -> Result<Summary> {
-        let options = WriteOptions { dry_run, progress, ..WriteOptions::default() };
+    pub fn alter(&self, alteration: &Alteration, dry_run: bool) -> Result<Summary> {
+        let options = WriteOptions { dry_run, ..WriteOptions::default() };
         let (target, rows) = match self.delta.alter(alteration, self.effort(dry_run))? {
             Altered::Rewrite { target, rows } => (target, rows),
             Altered::Done { version, changed } => {
@@ -107,7 +102,7 @@ impl Table {
         options: &WriteOptions,
         run: impl Fn(&Write) -> Result<Summary>,
     ) -> Result<Summary> {
-        let progress = options.progress.as_deref().unwrap_or(&());
+        let progress = &*self.progress;
         let stream = options.stream.as_ref().map(|(name, position)| (name.as_str(), *position));
         let write = Write { memory: self.memory, stream, allow_mass_delete: false, progress };
         let mut outcome = run(&write);

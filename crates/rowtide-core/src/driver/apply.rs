@@ -43,7 +43,7 @@ pub fn apply(
         }
         match transaction.commit(&counts)? {
             Commit::Done { version, changed } => {
-                return Ok(Summary { version, changed, replayed: false, counts });
+                return Ok(Summary::of_commit(version, changed, counts));
             }
             Commit::Again(next) => (transaction, collected) = (next, Some(backlog)),
         }

@@ -37,10 +37,7 @@ pub fn load(
         };
         if counts.inserted == 0 && old_rows > 0 && !write.allow_mass_delete {
             return Err(ErrorKind::Refused
-                .error(format!(
-                    "the input has no rows, so it would delete all {old_rows} of {}",
-                    layout.table
-                ))
+                .error(format!("the input has no rows, so it would empty {}", layout.table))
                 .with_remedy("if that is meant, pass --allow-mass-delete"));
         }
 
@@ -54,11 +51,7 @@ pub fn load(
         counts.deleted = old_rows;
         match transaction.commit(&counts)? {
             Commit::Done { version, changed } => {
-                if !changed {
-                    counts =
-                        Counts { unchanged: counts.inserted, inserted: 0, deleted: 0, ..counts };
-                }
-                return Ok(Summary { version, changed, replayed: false, counts });
+                return Ok(Summary::of_commit(version, changed, counts));
             }
             Commit::Again(next) => transaction = next,
         }

@@ -5,6 +5,7 @@
 mod encode;
 mod sort;
 
+use std::cmp::Ordering;
 use std::ops::Range;
 
 /// A list of encoded keys. No key is a prefix of another key over the same columns.
@@ -47,6 +48,44 @@ impl Keys {
     #[inline]
     pub fn bytes(&self, range: Range<usize>) -> &[u8] {
         &self.bytes[self.offsets[range.start]..self.offsets[range.end]]
+    }
+
+    /// Compares as byte strings. Most keys are 8 to 16 bytes, for which a call to `memcmp` is slow.
+    #[inline]
+    pub fn compare(a: &[u8], b: &[u8]) -> Ordering {
+        let ends = |key: &[u8]| {
+            Some(
+                u128::from(u64::from_be_bytes(*key.first_chunk()?)) << 64
+                    | u128::from(u64::from_be_bytes(*key.last_chunk()?)),
+            )
+        };
+        match (ends(a), ends(b)) {
+            (Some(own), Some(other)) if a.len() == b.len() && a.len() <= 16 => own.cmp(&other),
+            _ => a.cmp(b),
+        }
+    }
+
+    /// Makes `differences` non-zero at each offset that both keys have and differ at.
+    #[inline]
+    pub fn mark_differences(differences: &mut [u8], a: &[u8], b: &[u8]) {
+        let length = differences.len().min(a.len()).min(b.len());
+        if length < 8 {
+            return (0..length).for_each(|at| differences[at] |= a[at] ^ b[at]);
+        }
+        let word = |bytes: &[u8], at: usize| {
+            bytes[at..].first_chunk().map_or(0, |word| u64::from_ne_bytes(*word))
+        };
+        // The last word overlaps the one before, which is harmless.
+        for at in (0..length).step_by(8).map(|at| at.min(length - 8)) {
+            let marked = word(differences, at) | (word(a, at) ^ word(b, at));
+            differences[at..at + 8].copy_from_slice(&marked.to_ne_bytes());
+        }
+    }
+
+    /// Removes all keys.
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.offsets.truncate(1);
     }
 
     /// Adds one key.
@@ -95,7 +134,9 @@ impl Keys {
         let mut spans: Vec<Range<usize>> = Vec::with_capacity(self.len());
         for index in 0..self.len() {
             match spans.last_mut() {
-                Some(span) if self.get(index) == self.get(span.start) => span.end += 1,
+                Some(span) if Keys::compare(self.get(index), self.get(span.start)).is_eq() => {
+                    span.end += 1
+                }
                 _ => spans.push(index..index + 1),
             }
         }

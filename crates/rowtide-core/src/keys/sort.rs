@@ -17,7 +17,7 @@ const PARALLEL_ROWS: usize = 16 * 1024;
 impl Keys {
     /// The indices of the keys in ascending order. Equal keys keep their order.
     pub fn sorted_order(&self) -> Vec<u32> {
-        if self.iter().is_sorted() {
+        if self.iter().is_sorted_by(|a, b| Keys::compare(a, b).is_le()) {
             return (0..self.len() as u32).collect();
         }
         let varying = self.varying_bytes();
@@ -47,9 +47,7 @@ impl Keys {
         let (mut shortest, mut longest) = (SURVEYED_BYTES, 0);
         for key in self.iter() {
             (shortest, longest) = (shortest.min(key.len()), longest.max(key.len()));
-            for (difference, (a, b)) in differences.iter_mut().zip(key.iter().zip(first)) {
-                *difference |= a ^ b;
-            }
+            Keys::mark_differences(&mut differences, key, first);
         }
         let surveyed = 0..longest.min(SURVEYED_BYTES + 1);
         surveyed.filter(|&at| at >= shortest || differences[at] != 0).collect()

@@ -128,7 +128,7 @@ fn find_op_column(
     let is_stored = |column: usize| find_name(&stored, &names[column]).is_some();
     // Once the table has settled the question, its own columns are data.
     let is_candidate =
-        |column: &usize| !excluded.contains(column) && !(settled.is_some() && is_stored(*column));
+        |column: &usize| !(excluded.contains(column) || (settled.is_some() && is_stored(*column)));
     let found = dialects.find_map(|dialect| {
         let columns = dialect.op_columns.iter().filter_map(|name| find_name(names, name));
         Some((dialect, columns.filter(is_candidate).min_by_key(|&column| !is_stored(column))?))
@@ -163,7 +163,8 @@ pub(super) struct Binding {
     pub(super) op: Option<usize>,
     /// The slots that make the position, each with the type in which it is compared.
     pub(super) position: Vec<(usize, DataType)>,
-    pub(super) order: Order,
+    /// `None` if the input has no value to tell the kind of its positions by.
+    pub(super) order: Option<Order>,
 }
 
 impl Binding {
@@ -180,7 +181,7 @@ impl Binding {
             dialect: roles.dialect,
             op: None,
             position: Vec::new(),
-            order: if roles.op.is_some() { Order::Input } else { Order::None },
+            order: Some(if roles.op.is_some() { Order::Input } else { Order::None }),
         };
         let stored = layout.names();
         let mut unknown = None;
@@ -207,7 +208,7 @@ impl Binding {
         } else if roles.op.is_some() && roles.dialect.has_position(&roles.names) {
             let columns = roles.dialect.position_columns(&roles.names);
             let names = columns.iter().map(|(index, _)| fold(&roles.names[*index])).join(", ");
-            binding.order = Order::Positions(format!("{} ({names})", roles.dialect.word));
+            binding.order = Some(Order::Positions(format!("{} ({names})", roles.dialect.word)));
             for (index, data_type) in columns {
                 let slot = binding.want(&roles, index, &data_type);
                 binding.position.push((slot, data_type));
@@ -252,9 +253,14 @@ impl Binding {
             let read_as = own_type.as_ref().and_then(types::storable).unwrap_or(types::STRING);
             let slot = self.want(roles, index, &read_as);
             self.position.push((slot, compared_as));
-            kinds.push(format!("{} {kind}", fold(&roles.names[index])));
+            kinds.push(
+                (own_type != Some(DataType::Null) || !kinds.is_empty())
+                    .then(|| format!("{} {kind}", fold(&roles.names[index]))),
+            );
         }
-        self.order = Order::Positions(format!("sequence ({})", kinds.join(", ")));
+        let kinds: Option<Vec<String>> = kinds.into_iter().collect();
+        self.order =
+            kinds.map(|kinds| Order::Positions(format!("sequence ({})", kinds.join(", "))));
         Ok(())
     }
 

@@ -178,7 +178,7 @@ impl<'a> Conformer<'a> {
         let text = shorten(&misfit.text);
         let Some(slot) = misfit.column else {
             let why = misfit.reason.as_deref().unwrap_or("the row is malformed");
-            let remedy = "correct the row, or set bad rows aside with --rejects FILE".into();
+            let remedy = "correct the row".into();
             return Fault { reason: format!("{why}: `{text}`"), remedy };
         };
         let name = &self.binding.names[slot];

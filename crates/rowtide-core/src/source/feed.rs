@@ -52,10 +52,12 @@ pub struct Feed {
 impl Feed {
     /// Checks that the options name columns that the inputs have.
     pub fn new(
-        inputs: Vec<Arc<dyn RowSource>>,
+        mut inputs: Vec<Arc<dyn RowSource>>,
         options: FeedOptions,
         common_type: fn(&DataType, &DataType) -> DataType,
     ) -> Result<Self> {
+        // Such as an empty JSON array: no columns, and so no rows.
+        inputs.retain(|input| !input.column_names().is_empty());
         if inputs.len() > MAX_INPUTS {
             return Err(ErrorKind::Usage
                 .error(format!("{} inputs are more than the limit of {MAX_INPUTS}", inputs.len()))
@@ -156,7 +158,12 @@ impl Source for Feed {
 
 impl Feed {
     fn common_order(&self, bindings: &[Binding]) -> Result<Order> {
-        let orders = || self.inputs.iter().zip(bindings.iter().map(|binding| &binding.order));
+        let orders = || {
+            self.inputs
+                .iter()
+                .zip(bindings)
+                .filter_map(|(input, own)| Some((input, own.order.as_ref()?)))
+        };
         let Some((first, positioned)) =
             orders().find(|(_, order)| matches!(order, Order::Positions(_)))
         else {

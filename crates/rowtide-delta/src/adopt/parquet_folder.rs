@@ -5,14 +5,14 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
 use itertools::Itertools;
 use rayon::prelude::*;
+use rowtide_core::hive::{partition_type, partitions_in};
 use rowtide_core::names::{find_name, shell_word};
-use rowtide_core::{Context, Error, ErrorKind, Layout, Result, describe_value, types};
+use rowtide_core::{Context, Error, ErrorKind, Layout, Result, types};
 
-use crate::data::partition::{self, NULL_FOLDER};
+use crate::data::partition;
 use crate::data::{DataFile, NewFile};
 use crate::definition::Design;
 use crate::log::actions::{Add, PartitionValues};
-use crate::log::snapshot::decode_path;
 use crate::store::{Listed, Store};
 
 pub(super) fn survey(store: &dyn Store, table: &str) -> Result<(Design, Vec<NewFile>)> {
@@ -29,13 +29,13 @@ pub(super) fn survey(store: &dyn Store, table: &str) -> Result<(Design, Vec<NewF
         return Err(ErrorKind::NotFound
             .error(format!("there is no Delta table and no Parquet file in {table}")));
     };
-    let partition_by: Vec<String> = partitions_in(first).map(|(name, _)| name).collect();
+    let partition_by: Vec<String> = partitions_in(&first.path).map(|(name, _)| name).collect();
 
     let describe = |file: &Listed| {
         let opened = DataFile::open(store, &file.path, file.size)
             .context(ErrorKind::BadInput, || format!("{table}/{} is not a Parquet file", file.path))
             .map_err(|error| error.with_remedy("move it out of the folder"))?;
-        if !partitions_in(file).map(|(name, _)| name).eq(partition_by.iter().cloned()) {
+        if !partitions_in(&file.path).map(|(name, _)| name).eq(partition_by.iter().cloned()) {
             return Err(unfit(
                 table,
                 format!("{} and {} are not partitioned alike", first.path, file.path),
@@ -58,7 +58,7 @@ pub(super) fn survey(store: &dyn Store, table: &str) -> Result<(Design, Vec<NewF
         let values =
             || files.iter().filter_map(|file| file.add.partition_values[name].as_deref()).unique();
         if !columns.iter().any(|column| column.name() == name) {
-            columns.push(Field::new(name, partition_type(values().collect()), true));
+            columns.push(Field::new(name, partition_type(&values().collect_vec()), true));
         }
     }
     files.retain(|file| file.rows > 0);
@@ -75,18 +75,10 @@ fn unfit(table: &str, why: String) -> Error {
     )
 }
 
-fn partitions_in(file: &Listed) -> impl Iterator<Item = (String, Option<String>)> {
-    let folders = file.path.split('/').dropping_back(1);
-    folders.filter_map(|folder| folder.split_once('=')).map(|(name, value)| {
-        let value = Some(value).filter(|value| !["", NULL_FOLDER].contains(value));
-        (decode_path(name).into_owned(), value.map(|value| decode_path(value).into_owned()))
-    })
-}
-
 fn new_file(file: &Listed, rows: u64) -> NewFile {
     let add = Add {
         path: partition::to_uri(&file.path),
-        partition_values: partitions_in(file).collect::<PartitionValues>(),
+        partition_values: partitions_in(&file.path).collect::<PartitionValues>(),
         size: file.size,
         modification_time: file.modified,
         data_change: true,
@@ -123,17 +115,4 @@ fn add_column(columns: &mut Vec<Field>, field: &FieldRef) -> Result<(), String> 
         }
     }
     Ok(())
-}
-
-/// The first type in which every value is written exactly as it is in its folder's name.
-fn partition_type(values: Vec<&str>) -> DataType {
-    let holds = |data_type: &DataType| {
-        values.iter().all(|text| {
-            partition::parse(text, data_type).is_ok_and(|value| describe_value(&value, 0) == *text)
-        })
-    };
-    [DataType::Int64, DataType::Date32]
-        .into_iter()
-        .find(|data_type| !values.is_empty() && holds(data_type))
-        .unwrap_or(types::STRING)
 }

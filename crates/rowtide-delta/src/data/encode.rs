@@ -143,7 +143,7 @@ fn repeats_often(values: &ArrayRef) -> Result<bool> {
         &UInt32Array::from_iter_values((0..values.len() as u32).step_by(step).take(SAMPLE_ROWS)),
         None,
     )?;
-    let mut hashes = fingerprints(&[String::new()], &[sample.clone()])?;
+    let mut hashes = fingerprints(&[String::new()], std::slice::from_ref(&sample))?;
     hashes.sort_unstable();
     hashes.dedup();
     Ok(4 * hashes.len() <= sample.len())

@@ -7,13 +7,11 @@ use arrow::compute::{CastOptions, cast_with_options, take};
 use arrow::datatypes::{DataType, Field};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use rowtide_core::hive::NULL_FOLDER;
 use rowtide_core::{Context, ErrorKind, Result};
 
 use crate::definition::Definition;
 use crate::log::actions::PartitionValues;
-
-/// What Hive calls the folder of NULL.
-pub(crate) const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 
 const UNSAFE_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 const UNSAFE_IN_URIS: &AsciiSet = &UNSAFE_IN_NAMES.remove(b'/').remove(b'=');
@@ -44,6 +42,8 @@ pub(crate) fn values_of(
         // Java spells these out.
         let text =
             if values.data_type().is_floating() { text.replace("inf", "Infinity") } else { text };
+        // Such as a date in the year 12000, which would make its whole file unreadable.
+        parse(&text, values.data_type()).context(ErrorKind::BadInput, unfit)?;
         Ok((name, Some(text)))
     };
     definition.partition.iter().zip(columns).map(value).collect()
@@ -82,7 +82,7 @@ pub(crate) fn column(field: &Field, values: &PartitionValues, rows: usize) -> Re
 }
 
 /// One partition value.
-pub(crate) fn parse(text: &str, data_type: &DataType) -> Result<ArrayRef> {
+fn parse(text: &str, data_type: &DataType) -> Result<ArrayRef> {
     let one: ArrayRef = Arc::new(StringViewArray::from(vec![text]));
     cast_with_options(&one, data_type, &CastOptions { safe: false, ..CastOptions::default() })
         .context(ErrorKind::Damaged, || format!("`{text}` is not a valid partition value"))

@@ -94,8 +94,10 @@ impl RunBuilder {
 
         let found = Mutex::new(&mut repeated);
         let note_repeats = |entries: Entries| {
-            let again = (1..entries.len())
-                .filter(|&at| must_be_unique && entries.keys.get(at) == entries.keys.get(at - 1));
+            let again = (1..entries.len()).filter(|&at| {
+                must_be_unique
+                    && Keys::compare(entries.keys.get(at), entries.keys.get(at - 1)).is_eq()
+            });
             for at in again {
                 let (mut found, [number, fingerprint]) = (lock(&found), entries.values[at]);
                 if fingerprint != entries.values[at - 1][1] {

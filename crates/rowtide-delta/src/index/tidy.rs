@@ -6,8 +6,8 @@ use rowtide_core::driver::workers;
 use rowtide_core::{ErrorKind, Result};
 
 use super::build::new_run_path;
-use super::{Coverage, Index, Used};
-use crate::runs::{Merge, RunWriter, Sorted, smallest_worth_merging};
+use super::{Coverage, FOLDER, Index, Used};
+use crate::runs::{Merge, RunWriter, Sorted, forget_cached_blocks, smallest_worth_merging};
 use crate::store::Durability;
 use crate::view::View;
 use crate::{lock, now_millis};
@@ -28,6 +28,10 @@ impl Index {
         memory: usize,
     ) -> Result<()> {
         let store = &view.table.store;
+        let delete = |path: &str| {
+            forget_cached_blocks(&**store, FOLDER, |cached| cached == path);
+            store.delete(path)
+        };
         let (mut index, _) = Self::from_runs(view)?;
         let opened = lock(&view.table.runs.0).clone();
         for file in &index.unused {
@@ -38,7 +42,7 @@ impl Index {
                 None => purge && file.path.ends_with(".run"),
             };
             if is_spent || now_millis() - file.modified > IN_FLIGHT.as_millis() as i64 {
-                store.delete(&file.path)?;
+                delete(&file.path)?;
             }
         }
 
@@ -69,7 +73,7 @@ impl Index {
             Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
             _ => {}
         }
-        merged.iter().try_for_each(|used| store.delete(&used.run.path))
+        merged.iter().try_for_each(|used| delete(&used.run.path))
     }
 
     /// Whether the table has so many runs open that [`Index::tidy`] has work to do.

@@ -94,9 +94,19 @@ impl Log {
             }
         }
         self.was_slow.store(true, Ordering::Relaxed);
-        let mut snapshot = self.start_for(None)?;
-        self.replay(&mut snapshot, u64::MAX)?;
-        Ok(snapshot)
+        loop {
+            let mut snapshot = self.start_for(None)?;
+            // Otherwise a vacuum has overtaken the replay, and left a newer checkpoint.
+            if self.replay(&mut snapshot, u64::MAX)? && self.still_holds(&snapshot)? {
+                return Ok(snapshot);
+            }
+            if self
+                .checkpoint_before(None)?
+                .is_none_or(|(version, _)| version < snapshot.next_version)
+            {
+                return Err(self.gap(snapshot.next_version));
+            }
+        }
     }
 
     /// The snapshot of one version, if the log still reaches it.
@@ -172,10 +182,16 @@ impl Log {
 
     /// Whether the snapshot's own entry is still in the log.
     fn still_holds(&self, snapshot: &Snapshot) -> Result<bool> {
-        let Some(version) = snapshot.version() else {
-            return Ok(self.store.get(CHECKPOINT_HINT)?.is_none());
-        };
-        Ok(self.store.get(&entry_path(version))?.map(|lines| xxh3_64(&lines)) == snapshot.tip)
+        match (snapshot.version(), snapshot.tip) {
+            (None, _) => Ok(self.store.get(CHECKPOINT_HINT)?.is_none()),
+            // The version has a checkpoint but no entry.
+            (version, None) => {
+                Ok(self.store.list(FOLDER)?.iter().any(|file| version_of(file) == version))
+            }
+            (Some(version), tip) => {
+                Ok(self.store.get(&entry_path(version))?.map(|lines| xxh3_64(&lines)) == tip)
+            }
+        }
     }
 
     /// Commits `entry` on top of `base`. `None` if another writer came first.

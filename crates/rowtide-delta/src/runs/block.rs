@@ -27,9 +27,7 @@ pub(super) fn encode(entries: &Entries, range: Range<usize>, out: &mut Vec<u8>) 
     let head = keys.iter().map(|key| key.len()).fold(MAX_HEAD, usize::min);
     let mut differences = [0u8; MAX_HEAD];
     for key in &keys {
-        for (difference, (a, b)) in differences.iter_mut().zip(key[..head].iter().zip(keys[0])) {
-            *difference |= a ^ b;
-        }
+        Keys::mark_differences(&mut differences[..head], key, keys[0]);
     }
 
     out.extend([count as u8, head as u8]);
@@ -228,9 +226,19 @@ impl<'a> Block<'a> {
                 }
                 continue;
             }
-            let byte = |entry| byte_at(kind, column, entry);
-            range = partition_point(range.clone(), |e| byte(e) < wanted)
-                ..partition_point(range, |e| byte(e) <= wanted);
+            range = if kind == BYTES {
+                // Counting a few bytes is vectorised, and beats a binary search.
+                let count = |(below, up_to): (u8, u8), &own: &u8| {
+                    (below + u8::from(own < wanted), up_to + u8::from(own <= wanted))
+                };
+                let (below, up_to) = column[range.clone()].iter().fold((0, 0), count);
+                range.start + usize::from(below)..range.start + usize::from(up_to)
+            } else {
+                let byte = |entry| byte_at(kind, column, entry);
+                partition_point(range.clone(), |e| byte(e) < wanted)..partition_point(range, |e| {
+                    byte(e) <= wanted
+                })
+            };
             if range.is_empty() {
                 return range;
             }

@@ -1,7 +1,7 @@
 //! Merges sorted leaves that need not fit in memory.
 //!
-//! The leaves' last keys cut the key space into ranges of about equal size. Each range is
-//! unpacked, sorted and handed on by itself, so all cores work and no entry passes through a heap.
+//! A sample of the keys cuts the key space into ranges of about equal size. Each range is unpacked,
+//! sorted and handed on by itself, so all cores work and no entry passes through a heap.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,54 +11,64 @@ use rowtide_core::source::Task;
 use rowtide_core::spill::SpillFile;
 use rowtide_core::{Keys, Result, parallel};
 
-use super::read::{Blocks, unpack};
-use super::{Entries, Leaves, Pointer, Run, RunWriter};
+use super::tree::{Bounds, Tree};
+use super::write::add_parents;
+use super::{Entries, Leaves, Run, RunWriter};
 use crate::store::Reader;
 
-/// The leaves in one range, at the least: about 64k entries.
-const RANGE_LEAVES: usize = 1024;
+/// One leaf in this many gives its last key to the sample: a key for about 1,000 entries.
+const LEAVES_A_SAMPLE: usize = 16;
 
-/// Sorted leaves, wherever they are kept.
+/// The samples in one range. Each range reads a few blocks of each source in vain, so more sources
+/// need longer ranges, as far as memory allows.
+const RANGE_SAMPLES: std::ops::RangeInclusive<usize> = 32..=512;
+
+/// Sorted entries, wherever they are kept.
 pub(crate) struct Sorted {
-    blocks: Blocks,
-    fences: Entries,
-    /// No key is below this one.
-    first_key: Vec<u8>,
+    tree: Tree,
+    sample: Keys,
+    /// The least and greatest key, where they are known without reading.
+    extremes: Option<[Vec<u8>; 2]>,
+}
+
+/// Sources of one size would otherwise all sample the same quantiles.
+fn first_sampled() -> usize {
+    rand::random_range(0..LEAVES_A_SAMPLE)
 }
 
 impl Sorted {
     pub(crate) fn of_run<About>(run: &Run<About>) -> Result<Self> {
-        Ok(Self { blocks: run.blocks.clone(), fences: run.fences()?, first_key: Vec::new() })
+        let (tree, mut sample, mut key) = (run.tree.clone(), Keys::default(), Vec::new());
+        tree.for_each(&tree.blocks_within((None, None), 1)?, |_, parent| {
+            for leaf in (first_sampled()..parent.len()).step_by(LEAVES_A_SAMPLE) {
+                parent.key(leaf, &mut key);
+                sample.push(&key);
+            }
+        })?;
+        Ok(Self { tree, sample, extremes: None })
     }
 
-    /// Appends the entries whose keys are above `low` and at most `high`.
+    /// Appends the entries within the bounds.
     fn unpack_range(&self, (low, high): Bounds, into: &mut Entries) -> Result<()> {
-        if high.is_some_and(|high| high < self.first_key.as_slice()) {
+        if let Some([least, greatest]) = &self.extremes
+            && (high.is_some_and(|high| high < least.as_slice()) || low >= Some(greatest))
+        {
             return Ok(());
         }
-        let above =
-            |keys: &Keys, bound: &[u8]| keys.partition_point(0..keys.len(), |key| key <= bound);
-        let fences = &self.fences;
-        let first = low.map_or(0, |low| above(&fences.keys, low));
-        let end =
-            high.map_or(fences.len(), |high| (above(&fences.keys, high) + 1).min(fences.len()));
-        let pointers: Vec<Pointer> =
-            fences.values[first..end].iter().copied().map(Pointer).collect();
-        self.blocks.for_each(&pointers, |index, block| {
-            if index > 0 && index + 1 < pointers.len() {
-                return unpack(block, into);
+        let leaves = self.tree.blocks_within((low, high), 0)?;
+        self.tree.for_each(&leaves, |index, leaf| {
+            if index > 0 && index + 1 < leaves.len() {
+                return into.extend_from_block(leaf);
             }
+            let inside = low.map_or(0, |low| leaf.search(low).end)
+                ..high.map_or(leaf.len(), |high| leaf.search(high).end);
             let mut edge = Entries::default();
-            unpack(block, &mut edge);
-            let inside = low.map_or(0, |low| above(&edge.keys, low))
-                ..high.map_or(edge.len(), |high| above(&edge.keys, high));
+            edge.extend_from_block(leaf);
             into.keys.extend_from(&edge.keys, inside.clone());
             into.values.extend(&edge.values[inside]);
         })
     }
 }
-
-type Bounds<'a> = (Option<&'a [u8]>, Option<&'a [u8]>);
 
 /// Keeps leaves until they are merged: in memory up to a limit, and then on disk.
 pub(crate) struct Pieces {
@@ -84,20 +94,29 @@ impl Pieces {
 
     pub(crate) fn keep(
         &mut self,
-        Leaves { bytes, mut fences, first_key, .. }: Leaves,
+        Leaves { mut bytes, fences, first_key, .. }: Leaves,
     ) -> Result<Sorted> {
-        let reader: Arc<dyn Reader> = match self.room.checked_sub(bytes.capacity()) {
+        let mut sample = Keys::default();
+        fences
+            .keys
+            .iter()
+            .skip(first_sampled())
+            .step_by(LEAVES_A_SAMPLE)
+            .for_each(|key| sample.push(key));
+        let extremes = Some([first_key, fences.keys.iter().last().unwrap_or_default().to_vec()]);
+        let (root, height) = add_parents(fences, &mut bytes, 0);
+        let (reader, base): (Arc<dyn Reader>, u64) = match self.room.checked_sub(bytes.capacity()) {
             Some(room) => {
                 self.room = room;
-                Arc::new(Bytes::from(bytes))
+                (Arc::new(Bytes::from(bytes)), 0)
             }
-            None => {
-                let start = self.spilled.0.append(&bytes)?.start;
-                fences.values.iter_mut().for_each(|[offset, _]| *offset += start);
-                self.spilled.clone()
-            }
+            None => (self.spilled.clone(), self.spilled.0.append(&bytes)?.start),
         };
-        Ok(Sorted { blocks: Blocks::new(reader), fences, first_key })
+        Ok(Sorted {
+            tree: Tree { reader, cache: None, is_remote: false, base, root, height },
+            sample,
+            extremes,
+        })
     }
 }
 
@@ -117,18 +136,17 @@ impl Merge<'_> {
         map: impl Fn(Entries) -> Result<T> + Sync,
         consume: impl FnMut(T) -> Result<()>,
     ) -> Result<()> {
-        let mut last_keys = Keys::default();
+        let mut sample = Keys::default();
         self.sources
             .iter()
-            .for_each(|source| last_keys.extend_from(&source.fences.keys, 0..source.fences.len()));
-        // Each range unpacks up to one leaf of each source in vain, so more sources need longer ranges.
-        let step = RANGE_LEAVES.max(4 * self.sources.len());
-        let order = last_keys.sorted_order();
-        let cuts = order
+            .for_each(|source| sample.extend_from(&source.sample, 0..source.sample.len()));
+        let step = (self.sources.len() / 2).clamp(*RANGE_SAMPLES.start(), *RANGE_SAMPLES.end());
+        let cuts = sample
+            .sorted_order()
             .into_iter()
             .skip(step)
             .step_by(step)
-            .map(|fence| Some(last_keys.get(fence as usize)));
+            .map(|at| Some(sample.get(at as usize)));
         let cuts: Vec<Option<&[u8]>> = [None].into_iter().chain(cuts).chain([None]).collect();
         let map = &map;
         let tasks = cuts

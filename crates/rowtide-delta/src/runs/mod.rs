@@ -2,12 +2,13 @@
 //!
 //! The key index and the per-key positions are both made of runs. A run is a tree of `block`s,
 //! in which each parent holds its children's last keys, places and checksums. It is made by
-//! `merge` from sorted pieces or other runs, written by `write` and searched by `read`.
+//! `merge` from sorted pieces or other runs, written by `write`, opened by `read` and searched by `tree`.
 
 mod block;
 mod block_cache;
 mod merge;
 mod read;
+mod tree;
 mod write;
 
 use std::ops::Range;
@@ -39,6 +40,11 @@ impl Entries {
         self.values.push(values);
     }
 
+    fn extend_from_block(&mut self, block: &block::Block) {
+        block.unpack_keys(&mut self.keys);
+        self.values.extend((0..block.len()).map(|entry| block.values(entry)));
+    }
+
     pub(crate) fn take(&self, indices: &[u32]) -> Self {
         Self {
             keys: self.keys.take(indices),
@@ -62,8 +68,8 @@ impl Pointer {
         Self([offset, (block.len() as u64) << 32 | u64::from(crc32fast::hash(block))])
     }
 
-    fn range(self) -> Range<u64> {
-        self.0[0]..self.0[0] + (self.0[1] >> 32)
+    fn range(self, base: u64) -> Range<u64> {
+        base + self.0[0]..base + self.0[0] + (self.0[1] >> 32)
     }
 
     fn matches(self, block: &[u8]) -> bool {

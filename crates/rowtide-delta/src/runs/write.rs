@@ -1,4 +1,4 @@
-//! Writes a run: the leaves as they come, then their parents, then the footer.
+//! Writes a run: the leaves as they come, their parents behind them, and the footer.
 
 use rowtide_core::Result;
 use serde::Serialize;
@@ -12,6 +12,9 @@ const BLOCK_ENTRIES: usize = 64;
 
 /// Long keys make for fewer entries, but never fewer than two, or the tree would not narrow.
 const BLOCK_KEY_BYTES: usize = 8 << 10;
+
+/// Parents are written in stretches, which bounds memory and lets remote reads of them be joined.
+const LEAVES_WITHOUT_PARENTS: usize = 64 << 10;
 
 /// Sorted entries as blocks.
 #[derive(Default)]
@@ -44,48 +47,73 @@ impl Leaves {
         }
         leaves
     }
+
+    /// Appends the blocks' last keys and pointers to `level`, for blocks that are put at `offset`.
+    fn add_to(&self, level: &mut Entries, offset: u64) {
+        level.keys.extend_from(&self.fences.keys, 0..self.fences.len());
+        level.values.extend(self.fences.values.iter().map(|&[own, check]| [offset + own, check]));
+    }
+}
+
+/// Appends levels of parents above `level` to `bytes`, which start at `offset`, until there is one
+/// block. Gives that root and the number of levels added.
+pub(super) fn add_parents(
+    mut level: Entries,
+    bytes: &mut Vec<u8>,
+    offset: u64,
+) -> (Option<Pointer>, u32) {
+    let mut height = 0;
+    while level.len() > 1 {
+        let parents = Leaves::encode(&std::mem::take(&mut level));
+        parents.add_to(&mut level, offset + bytes.len() as u64);
+        bytes.extend(parents.bytes);
+        height += 1;
+    }
+    (level.values.first().copied().map(Pointer), height)
 }
 
 pub(crate) struct RunWriter {
     upload: Box<dyn Upload>,
     written: u64,
-    /// The blocks of the level that is being written.
-    fences: Entries,
     entries: u64,
+    /// The leaves, and their parents, that have no parent yet.
+    levels: [Entries; 2],
 }
 
 impl RunWriter {
     pub(crate) fn new(upload: Box<dyn Upload>) -> Self {
-        Self { upload, written: 0, fences: Entries::default(), entries: 0 }
+        Self { upload, written: 0, entries: 0, levels: Default::default() }
     }
 
     /// Adds leaves whose keys follow those so far.
     pub(crate) fn append(&mut self, leaves: Leaves) -> Result<()> {
         self.entries += leaves.entries;
-        self.write(leaves)
+        self.write(leaves, 0)?;
+        if self.levels[0].len() >= LEAVES_WITHOUT_PARENTS { self.write_parents() } else { Ok(()) }
     }
 
-    fn write(&mut self, Leaves { bytes, fences, .. }: Leaves) -> Result<()> {
-        self.fences.keys.extend_from(&fences.keys, 0..fences.len());
-        self.fences
-            .values
-            .extend(fences.values.iter().map(|&[offset, check]| [self.written + offset, check]));
-        self.written += bytes.len() as u64;
-        self.upload.write(bytes.into())
+    fn write_parents(&mut self) -> Result<()> {
+        let parents = Leaves::encode(&std::mem::take(&mut self.levels[0]));
+        self.write(parents, 1)
+    }
+
+    fn write(&mut self, blocks: Leaves, level: usize) -> Result<()> {
+        blocks.add_to(&mut self.levels[level], self.written);
+        self.written += blocks.bytes.len() as u64;
+        self.upload.write(blocks.bytes.into())
     }
 
     /// Finishes the file, and gives its size.
     pub(crate) fn finish(mut self, about: impl Serialize) -> Result<u64> {
-        let mut height = 0;
-        while self.fences.len() > 1 {
-            let parents = Leaves::encode(&std::mem::take(&mut self.fences));
-            self.write(parents)?;
-            height += 1;
-        }
-        let root = self.fences.values.first().copied().map(Pointer);
-        let footer = sealed::seal(&Footer { entries: self.entries, height, root, about }, FORMAT)?;
-        let size = self.written + footer.len() as u64;
-        self.upload.write(footer.into())?;
+        self.write_parents()?;
+        let (mut bytes, [_, parents]) = (Vec::new(), self.levels);
+        let (root, above) = add_parents(parents, &mut bytes, self.written);
+        bytes.extend(sealed::seal(
+            &Footer { entries: self.entries, height: 1 + above, root, about },
+            FORMAT,
+        )?);
+        let size = self.written + bytes.len() as u64;
+        self.upload.write(bytes.into())?;
         self.upload.finish()?;
         Ok(size)
     }

@@ -50,10 +50,18 @@ pub fn downloads(url: &str) -> Result<Vec<Download>> {
             !is_hidden
                 && pattern.as_ref().is_none_or(|pattern| pattern.matches_with(path, by_level))
         };
+        let listed = store.list(below)?;
+        // A table's files hold its deleted rows too.
+        if let Some(log) =
+            listed.iter().find(|file| pattern.is_none() && file.path.contains("/_delta_log/"))
+        {
+            return Err(ErrorKind::BadInput
+                .error(format!("{url} holds a Delta table: {}", log.path))
+                .with_remedy("give it as an input of its own"));
+        }
         // Consoles store a folder as an empty object.
         found.extend(
-            store
-                .list(below)?
+            listed
                 .into_iter()
                 .filter(|file| file.size > 0 && is_wanted(&file.path))
                 .map(|file| (file.path, file.size)),

@@ -2,23 +2,18 @@
 
 use std::sync::Arc;
 
-use rayon::prelude::*;
 use rowtide_core::Result;
-use rowtide_core::target::RowId;
 use serde_json::{Value, json};
 
 use crate::data::NewFile;
-use crate::data::masks::{self, Mask, MaskFile};
+use crate::data::masks::{Mask, MaskFile};
 use crate::definition::Definition;
 use crate::log::actions::{Add, Entry};
 use crate::log::queue::Turn;
 use crate::state::{APP_ID, State};
 use crate::store::Uncommitted;
-use crate::view::{View, place_of};
+use crate::view::View;
 use crate::{Table, lock};
-
-/// Below this many rows, handing files to other cores costs more than it saves.
-const PARALLEL_ROWS: usize = 16 * 1024;
 
 pub(crate) struct Draft {
     pub(crate) base: Arc<View>,
@@ -58,22 +53,13 @@ impl Draft {
         }
     }
 
-    /// Masks these distinct live rows.
-    pub(crate) fn mask_rows(&mut self, rows: &[RowId]) -> Result<()> {
-        let mut by_file: Vec<Vec<u64>> = vec![Vec::new(); self.base.files.len()];
-        rows.iter().map(|&row| place_of(row)).for_each(|(file, row)| by_file[file].push(row));
-        let touched: Vec<(usize, Vec<u64>)> =
-            by_file.into_iter().enumerate().filter(|(_, rows)| !rows.is_empty()).collect();
-        let old = self.base.masks(touched.iter().map(|(file, _)| *file))?;
-        let extend = |(file, mut rows): (usize, Vec<u64>)| {
-            rows.sort_unstable();
-            let new = masks::from_sorted(rows.into_iter())?;
-            Ok((file, old[file].map_or_else(|| new.clone(), |old| old | &new)))
-        };
-        self.masked = match rows.len() < PARALLEL_ROWS {
-            true => touched.into_iter().map(extend).collect::<Result<_>>()?,
-            false => touched.into_par_iter().map(extend).collect::<Result<_>>()?,
-        };
+    /// Masks further rows of these files.
+    pub(crate) fn mask_rows(&mut self, mut files: Vec<(usize, Mask)>) -> Result<()> {
+        let old = self.base.masks(files.iter().map(|(file, _)| *file))?;
+        for (file, mask) in &mut files {
+            old[*file].inspect(|old| *mask = *old | &*mask);
+        }
+        self.masked = files;
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! Writing to a table: the driver's `transaction`, and the `draft` that every commit ends in.
 
 pub(crate) mod draft;
+mod retired;
 mod staged;
 mod transaction;
 

@@ -10,6 +10,7 @@ use rowtide_core::Result;
 use rowtide_core::fingerprint::{Digest, fingerprints};
 use rowtide_core::target::{Edits, RowId};
 
+use super::retired::Retired;
 use crate::data::fetch::fetch;
 use crate::data::{DataWriter, NewFile, Purpose, Written};
 use crate::definition::Definition;
@@ -43,7 +44,7 @@ pub(super) struct Staged {
     destination: Destination,
     /// Of the new rows, and of the change feed.
     digests: [Digest; 2],
-    pub(super) retired: Vec<RowId>,
+    pub(super) retired: Retired,
 }
 
 impl Staged {
@@ -68,7 +69,7 @@ impl Staged {
             feeds_changes,
             destination,
             digests: Default::default(),
-            retired: Vec::new(),
+            retired: Retired::default(),
         }
     }
 
@@ -76,7 +77,7 @@ impl Staged {
         if self.feeds_changes {
             self.feed_changes(&edits, base)?;
         }
-        self.retired.extend(edits.updates.iter().map(|(_, row)| row).chain(&edits.deletes));
+        self.retired.extend(edits.retired())?;
         self.digests[0].add(&edits.fingerprints);
         if let Destination::New { rows, .. } = &mut self.destination {
             let mut columns = edits.rows.columns().to_vec();
@@ -88,12 +89,7 @@ impl Staged {
 
     fn feed_changes(&mut self, edits: &Edits, base: &View) -> Result<()> {
         let layout = &self.definition.layout;
-        let old_ids: Vec<RowId> = edits
-            .updates
-            .iter()
-            .map(|(_, row)| *row)
-            .chain(edits.deletes.iter().copied())
-            .collect();
+        let old_ids: Vec<RowId> = edits.retired().collect();
         let old_rows = fetch(base, &old_ids, &(0..layout.declared.len()).collect::<Vec<_>>())?;
         let old_kinds = (0..old_ids.len())
             .map(|at| if at < edits.updates.len() { "update_preimage" } else { "delete" });

@@ -1,5 +1,6 @@
 //! One attempt at a write, on top of one version.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use arrow::array::ArrayRef;
@@ -10,6 +11,7 @@ use rowtide_core::target::{
 use rowtide_core::{Counts, Error, ErrorKind, Keys, Layout, Result};
 
 use super::draft::Draft;
+use super::retired::Retired;
 use super::staged::{Files, Staged};
 use super::{Intent, LOAD, Writer};
 use crate::data::fetch::fetch;
@@ -39,7 +41,7 @@ pub(super) struct DeltaTransaction {
     earlier: Mutex<Option<Files>>,
     staged: Mutex<Option<Staged>>,
     /// Set by `prepare`; the files are `None` if they must be written anew.
-    prepared: Option<(Option<Files>, Vec<RowId>)>,
+    prepared: Option<(Option<Files>, Retired)>,
 }
 
 impl DeltaTransaction {
@@ -124,12 +126,7 @@ impl DeltaTransaction {
     }
 
     /// The draft of this write, or `None` if it would change nothing.
-    fn draft(
-        &mut self,
-        files: &Files,
-        mut retired: Vec<RowId>,
-        counts: &Counts,
-    ) -> Result<Option<Draft>> {
+    fn draft(&mut self, files: &Files, retired: Retired, counts: &Counts) -> Result<Option<Draft>> {
         let base = self.base.clone();
         let operation = match self.writer.intent {
             Intent::Apply => "APPLY",
@@ -148,10 +145,12 @@ impl DeltaTransaction {
             && has_these_rows(&base, files, self.writer.options.memory)?;
         if !is_same_again {
             match &mut self.survivors {
-                None => draft.mask_rows(&retired)?,
+                None => draft.mask_rows(retired.finish()?)?,
                 Some(survivors) => {
-                    retired.sort_unstable();
-                    survivors.retain(|row| retired.binary_search(row).is_err());
+                    let retired: HashMap<usize, Mask> = retired.finish()?.into_iter().collect();
+                    let is_retired =
+                        |(file, row)| retired.get(&file).is_some_and(|mask| mask.contains(row));
+                    survivors.retain(|&row| !is_retired(place_of(row)));
                     keep_only(&mut draft, survivors)?;
                 }
             }

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use rowtide_core::{Context, ErrorKind, Result};
+use rowtide_core::{Context, Error, ErrorKind, Result};
 use walkdir::WalkDir;
 
 /// The files that `input` names, in name order.
@@ -49,15 +49,28 @@ fn glob_matches(pattern: &str) -> Result<Vec<PathBuf>> {
 }
 
 fn add_folder(folder: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
+    if folder.join("_delta_log").exists() {
+        return Err(holds_table(folder));
+    }
     let entries = WalkDir::new(folder).follow_links(true).min_depth(1).into_iter();
     for entry in entries.filter_entry(|entry| !is_skipped(entry.file_name())) {
         let entry =
             entry.context(ErrorKind::Storage, || format!("cannot list {}", folder.display()))?;
+        if entry.file_type().is_dir() && entry.path().join("_delta_log").exists() {
+            return Err(holds_table(entry.path()));
+        }
         if entry.file_type().is_file() {
             files.push(entry.into_path());
         }
     }
     Ok(())
+}
+
+/// A table's files hold its deleted rows too.
+fn holds_table(folder: &Path) -> Error {
+    ErrorKind::BadInput
+        .error(format!("{} is a Delta table, whose files are not its rows", folder.display()))
+        .with_remedy("give it as an input of its own")
 }
 
 fn is_skipped(name: &OsStr) -> bool {

@@ -1,6 +1,7 @@
 //! Turns each command into one call of the library.
 
 use std::io;
+use std::sync::Arc;
 
 use rowtide::{
     Adoption, Alteration, At, ErrorKind, Format, Input, LoadOptions, OpColumn, Result, Summary,
@@ -16,7 +17,7 @@ pub(crate) fn run(cli: Cli) -> Result<()> {
     let memory = usize::try_from(cli.memory.0).unwrap_or(usize::MAX);
     let to_read = |location: &str| -> Result<(Table, At)> {
         let (name, at) = split_version(location);
-        Ok((Table::at(name)?.with_memory(memory)?, at))
+        Ok((Table::at(name)?.with_memory(memory)?.with_progress(Arc::new(Bar)), at))
     };
     let to_write = |location: &str| match to_read(location)? {
         (table, At::Newest) => Ok(table),
@@ -91,8 +92,7 @@ pub(crate) fn run(cli: Cli) -> Result<()> {
         }
         Command::Alter(args) => {
             let (table, alteration) = (to_write(&args.table)?, alteration(args.changes)?);
-            report::Altered(table.alter(&alteration, args.effect.dry_run, Some(Bar::start()))?)
-                .report(&args.effect)
+            report::Altered(table.alter(&alteration, args.effect.dry_run)?).report(&args.effect)
         }
         Command::Optimize(args) => to_write(&args.table)?
             .optimize(args.purge_deleted, args.effect.dry_run)?
@@ -115,15 +115,8 @@ fn write(
             Input::at(location)
         }
     };
-    let options = WriteOptions {
-        dry_run: args.effect.dry_run,
-        progress: Some(Bar::start()),
-        ..args.input.resolve()?
-    };
-    let summary = operation(table, args.inputs.into_iter().map(input).collect(), &options);
-    // The bar must be gone before anything is printed.
-    drop(options);
-    summary?.report(&args.effect)
+    let options = WriteOptions { dry_run: args.effect.dry_run, ..args.input.resolve()? };
+    operation(table, args.inputs.into_iter().map(input).collect(), &options)?.report(&args.effect)
 }
 
 fn alteration(changes: Alterations) -> Result<Alteration> {

@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::args::Effect;
-use crate::terminal::say;
+use crate::terminal::{clear_bar, say};
 
 /// Prints `value` on standard output.
 pub(crate) fn show<T: Serialize>(
@@ -21,6 +21,7 @@ pub(crate) fn show<T: Serialize>(
     as_text: impl FnOnce(&T) -> String,
 ) -> Result<()> {
     let text = if as_json { json!(value).to_string() } else { as_text(value) };
+    clear_bar();
     writeln!(io::stdout(), "{text}")
         .map_err(|cause| ErrorKind::Storage.error("cannot write the output").with_cause(cause))
 }
@@ -76,9 +77,9 @@ impl Outcome for Summary {
             (counts.superseded, "superseded"),
             (counts.stale, "stale"),
             (counts.rejected, "rejected"),
-            (counts.inserts_of_present_keys, "to insert already there"),
-            (counts.updates_of_absent_keys, "to update not found and inserted"),
-            (counts.deletes_of_absent_keys, "to delete not found"),
+            (counts.inserts_of_present_keys, "marked insert but present"),
+            (counts.updates_of_absent_keys, "marked update but absent"),
+            (counts.deletes_of_absent_keys, "marked delete but absent"),
         ];
         let list = |parts: &mut dyn Iterator<Item = (u64, &str)>| {
             parts.map(|(number, what)| format!("{} {what}", HumanCount(number))).join(", ")

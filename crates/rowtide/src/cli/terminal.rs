@@ -1,7 +1,7 @@
 //! Standard error: messages, questions and the progress bar.
 
 use std::io::{self, IsTerminal, Write};
-use std::sync::Arc;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
@@ -13,6 +13,7 @@ const QUIET_START: Duration = Duration::from_millis(200);
 const STEPS: f64 = 1e9;
 
 pub(crate) fn say(message: &str) {
+    clear_bar();
     // With standard error closed there is nobody to tell, and the exit code must not change.
     let _ = writeln!(io::stderr(), "{message}");
 }
@@ -36,56 +37,50 @@ pub(crate) fn confirm(effects: &[String], has_agreed: bool) -> Result<()> {
     }
 }
 
-pub(crate) struct Bar {
+/// Shows progress on a terminal, until anything else is printed.
+pub(crate) struct Bar;
+
+struct Shown {
     bar: ProgressBar,
-    /// `None` if there is no terminal to draw on.
-    shown_from: Option<Instant>,
+    from: Instant,
     rows: AtomicU64,
 }
 
-impl Bar {
-    pub(crate) fn start() -> Arc<dyn Progress> {
-        let shown_from = io::stderr().is_terminal().then(|| Instant::now() + QUIET_START);
-        let bar = ProgressBar::with_draw_target(Some(STEPS as u64), ProgressDrawTarget::hidden());
-        Arc::new(Self { bar, shown_from, rows: AtomicU64::new(0) })
-    }
+static SHOWN: LazyLock<Option<Shown>> = LazyLock::new(|| {
+    io::stderr().is_terminal().then_some(())?;
+    let style = ProgressStyle::with_template("{prefix:>10} [{bar:30}] {msg} {elapsed}")
+        .ok()?
+        .progress_chars("=> ");
+    let bar = ProgressBar::with_draw_target(Some(STEPS as u64), ProgressDrawTarget::hidden())
+        .with_style(style);
+    Some(Shown { bar, from: Instant::now() + QUIET_START, rows: AtomicU64::new(0) })
+});
 
-    fn show_if_due(&self) {
-        if self.bar.is_hidden()
-            && self.shown_from.is_some_and(|from| from <= Instant::now())
-            && let Ok(style) =
-                ProgressStyle::with_template("{prefix:>10} [{bar:30}] {msg} {elapsed}")
-        {
-            self.bar.set_style(style.progress_chars("=> "));
-            self.bar.set_draw_target(ProgressDrawTarget::stderr());
-            self.bar.enable_steady_tick(QUIET_START);
-        }
-    }
+pub(crate) fn clear_bar() {
+    SHOWN.iter().for_each(|shown| shown.bar.finish_and_clear());
 }
 
 impl Progress for Bar {
     fn stage(&self, name: &'static str) {
-        self.bar.set_prefix(name);
-        self.rows.store(0, Ordering::Relaxed);
-        self.show_if_due();
+        if let Some(Shown { bar, rows, .. }) = &*SHOWN {
+            bar.set_prefix(name);
+            rows.store(0, Ordering::Relaxed);
+        }
     }
 
-    fn advance(&self, rows: u64, share: f64) {
-        let before = self.rows.fetch_add(rows, Ordering::Relaxed);
-        self.bar.set_position(
-            if before == 0 { 0 } else { self.bar.position() } + (share * STEPS) as u64,
-        );
-        self.bar.set_message(format!("{} rows", HumanCount(before + rows)));
-        self.show_if_due();
+    fn advance(&self, more_rows: u64, share: f64) {
+        if let Some(Shown { bar, from, rows }) = &*SHOWN {
+            let before = rows.fetch_add(more_rows, Ordering::Relaxed);
+            bar.set_position(if before == 0 { 0 } else { bar.position() } + (share * STEPS) as u64);
+            bar.set_message(format!("{} rows", HumanCount(before + more_rows)));
+            if bar.is_hidden() && *from <= Instant::now() {
+                bar.set_draw_target(ProgressDrawTarget::stderr());
+                bar.enable_steady_tick(QUIET_START);
+            }
+        }
     }
 
     fn warn(&self, what: &str, error: &Error) {
-        self.bar.suspend(|| say(&format!("warning: {what}: {}", error.report())));
-    }
-}
-
-impl Drop for Bar {
-    fn drop(&mut self) {
-        self.bar.finish_and_clear();
+        say(&format!("warning: {what}: {}", error.report()));
     }
 }

@@ -173,10 +173,5 @@ fn rewrite_survives() {
     let retype =
         Alteration { retype: vec![("a".into(), rowtide::types::STRING)], ..Alteration::default() };
     let set_up = |table: &Table| load(table, "id,a\n1,5\n2,6\n");
-    survives_faults(
-        set_up,
-        |table| table.alter(&retype, false, None).map(drop),
-        &["1,5", "2,6"],
-        &[],
-    );
+    survives_faults(set_up, |table| table.alter(&retype, false).map(drop), &["1,5", "2,6"], &[]);
 }

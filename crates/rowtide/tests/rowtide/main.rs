@@ -1,6 +1,6 @@
 //! All tests of the library and the command, in one binary so that they link once.
 
-#![allow(clippy::unwrap_used, clippy::panic)]
+#![allow(clippy::unwrap_used, clippy::panic, clippy::drop_non_drop)]
 
 mod cost;
 mod crashes;

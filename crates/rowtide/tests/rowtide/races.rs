@@ -145,7 +145,7 @@ fn a_write_meets_a_column_that_the_rival_added() {
     let add = Alteration { add: vec![("c".into(), types::STRING)], ..Alteration::default() };
     let race = Race::loaded();
     let rival = move |table: &Table| {
-        table.alter(&add, false, None).unwrap();
+        table.alter(&add, false).unwrap();
         apply(table, "id,c\n1,theirs\n");
     };
     apply(&race.beaten_by(rival), "id,a,b\n1,y,y\n");
@@ -156,7 +156,7 @@ fn a_write_meets_a_column_that_the_rival_added() {
 fn a_rewrite_keeps_the_rivals_rows() {
     let race = Race::loaded();
     let drop_b = Alteration { drop: vec!["b".into()], ..Alteration::default() };
-    race.beaten_by(applying("op,id,a\nd,1,\ni,4,y\n")).alter(&drop_b, false, None).unwrap();
+    race.beaten_by(applying("op,id,a\nd,1,\ni,4,y\n")).alter(&drop_b, false).unwrap();
     race.assert_rows(&["2,x", "3,x", "4,y"]);
 }
 

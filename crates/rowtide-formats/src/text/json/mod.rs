@@ -105,7 +105,7 @@ impl Json {
     pub(crate) fn into_source(self, options: &ReadOptions) -> Result<Arc<dyn RowSource>> {
         let rules = Rules::new(options, Habit::CommaSeparates);
         if let Some(dialect) = whole_rows::dialect(&self, options) {
-            return whole_rows::open(self, dialect, rules);
+            return whole_rows::open(self, dialect, rules, &options.destination);
         }
         let names = self.keys.iter().cloned().collect();
         source(self, names, rules)

@@ -4,24 +4,45 @@
 
 use std::sync::Arc;
 
-use rowtide_core::Result;
+use rowtide_core::names::{find_name, shell_word};
 use rowtide_core::source::{DialectName, RowSource, Tasks, WantedColumn};
 use rowtide_core::types::BINARY;
+use rowtide_core::{ErrorKind, Result};
 
 use super::Json;
 use crate::text::grid::Grid;
 use crate::text::source::{Table, source};
 use crate::values::{Rules, base64};
-use crate::{ReadOptions, tasks};
+use crate::{Destination, ReadOptions, tasks};
 
 /// The dialect of `json`, if it is one of the two.
 pub(super) fn dialect(json: &Json, options: &ReadOptions) -> Option<DialectName> {
     let names: Vec<String> = json.keys.iter().cloned().collect();
     let dialect = options.dialect.or_else(|| DialectName::of_columns(&names));
-    dialect.filter(|dialect| matches!(dialect, DialectName::SqlServer | DialectName::Delta))
+    dialect.filter(|own| {
+        !names.is_empty() && matches!(own, DialectName::SqlServer | DialectName::Delta)
+    })
 }
 
-pub(super) fn open(json: Json, dialect: DialectName, rules: Rules) -> Result<Arc<dyn RowSource>> {
+pub(super) fn open(
+    mut json: Json,
+    dialect: DialectName,
+    rules: Rules,
+    table: &Destination,
+) -> Result<Arc<dyn RowSource>> {
+    let sent: Vec<String> = json.keys.iter().chain(&table.renamed).cloned().collect();
+    for column in table.columns.iter().filter(|column| find_name(&sent, column).is_none()) {
+        if find_name(&table.unstored, column).is_none() {
+            return Err(ErrorKind::BadInput
+                .error(format!("{}: no row has `{column}`, which may be NULL in all of them, or not a column of the source", json.name()))
+                .with_remedy(format!(
+                    "write the NULLs out (INCLUDE_NULL_VALUES in SQL Server, ignoreNullFields=false in \
+                     Spark), or leave the column unchanged with --exclude {}",
+                    shell_word(column)
+                )));
+        }
+        json.keys.insert(column.clone());
+    }
     let names = json.keys.iter().cloned().collect();
     let is_base64 = dialect == DialectName::SqlServer && has_base64_lsn(&json)?;
     source(WholeRows { json, is_base64 }, names, rules)
