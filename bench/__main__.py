@@ -8,7 +8,7 @@ from pathlib import Path
 from .engines import DeltaRs, DuckDB, Engine, Rowtide, remove
 from .harness import Harness
 from .report import Report
-from .workloads import aging, headline, s3, variations
+from .workloads import aging, headline, s3, snapshots, variations
 
 WORKLOADS = {
     "load": headline.load,
@@ -20,6 +20,8 @@ WORKLOADS = {
     "wide": variations.wide,
     "growth": variations.growth,
     "positions": variations.positions,
+    "snapshots": snapshots.diff_and_sync,
+    "groups": snapshots.replace_and_clone,
     "aging": aging.aging,
     "s3": s3.requests,
 }

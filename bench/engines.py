@@ -74,10 +74,9 @@ class Engine(ABC):
         return checksum(connection, "t")
 
     def copy(self, table: Path, to: Path) -> None:
-        """Makes a copy that a write can change, with nothing left for the disk to do."""
+        """Makes a copy that a write can change."""
         remove(to)
         shutil.copytree(table, to, copy_function=os.link)
-        os.sync()
 
 
 class Rowtide(Engine):
@@ -139,7 +138,6 @@ class DuckDB(Engine):
 
     def copy(self, table: Path, to: Path) -> None:
         shutil.copyfile(table, to)
-        os.sync()
 
 
 class DuckDBToParquet(Engine):

@@ -2,7 +2,7 @@
 
 import os
 import statistics
-import sys
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +17,17 @@ Timings = dict[str, Run]
 def median(runs: Sequence[Run]) -> Run:
     """The median time, with the highest peak."""
     return Run(statistics.median(run.seconds for run in runs), max(run.peak_bytes for run in runs))
+
+
+def settle(*paths: Path) -> None:
+    """Brings these paths into the page cache, and lets the disk finish with the set-up."""
+    buffer = bytearray(1 << 20)
+    for file in (file for path in paths for file in (path, *path.rglob("*")) if file.is_file()):
+        with file.open("rb", buffering=0) as opened:
+            while opened.readinto(buffer):
+                pass
+    os.sync()
+    time.sleep(0.5)
 
 
 @dataclass
@@ -45,23 +56,24 @@ class Harness:
             engine.load(dataset.rows, table, dataset.key)
         return table
 
-    def fresh_copy(self, engine: Engine, dataset: Dataset) -> Path:
+    def fresh_copy(self, engine: Engine, dataset: Dataset, *inputs: Path) -> Path:
         table = self.path(engine, "copy")
         engine.copy(self.loaded(engine, dataset), table)
+        settle(table, *inputs)
         return table
 
     def time_load(self, dataset: Dataset, engines: Sequence[Engine]) -> Timings:
         def once(engine: Engine) -> tuple[Run, Path]:
             table = self.path(engine, dataset.name)
             remove(table)
-            os.sync()
+            settle(dataset.rows)
             return engine.load(dataset.rows, table, dataset.key), table
 
         return self._compare(f"load {dataset.name}", engines, once)
 
     def time_apply(self, dataset: Dataset, batch: Path, engines: Sequence[Engine]) -> Timings:
         def once(engine: Engine) -> tuple[Run, Path]:
-            table = self.fresh_copy(engine, dataset)
+            table = self.fresh_copy(engine, dataset, batch)
             return engine.apply(batch, table, dataset.key), table
 
         return self._compare(f"apply {batch.parent.name}{batch.suffix}", engines, once)
@@ -69,7 +81,6 @@ class Harness:
     def _compare(
         self, what: str, engines: Sequence[Engine], once: Callable[[Engine], tuple[Run, Path]]
     ) -> Timings:
-        print(what, file=sys.stderr)
         # In turns, so that a slow spell of the machine falls on all alike.
         rounds = [[once(engine) for engine in engines] for _ in range(self.repeats)]
         check_equal(what, list(zip(engines, (table for _, table in rounds[-1]), strict=True)))

@@ -1,5 +1,6 @@
 """The results as Markdown tables."""
 
+import sys
 from dataclasses import dataclass, field
 
 from .engines import Rowtide
@@ -24,9 +25,12 @@ class Report:
 
     def race(self, workload: str, timings: Timings) -> None:
         self.races.append((workload, timings))
+        times = ", ".join(f"{name} {duration(run.seconds)}" for name, run in timings.items())
+        print(f"{workload}: {times}", file=sys.stderr)
 
     def figure(self, what: str, value: str) -> None:
         self.figures.append((what, value))
+        print(f"{what}: {value}", file=sys.stderr)
 
     def markdown(self) -> str:
         names = list(dict.fromkeys(name for _, timings in self.races for name in timings))

@@ -1,6 +1,7 @@
 """An S3 server on loopback, for the tests and the benchmark."""
 
 import logging
+import re
 import threading
 from collections import Counter
 from collections.abc import Iterable
@@ -12,6 +13,8 @@ from moto.moto_server.werkzeug_app import create_backend_app
 from moto.s3.models import s3_backends
 from werkzeug.serving import make_server
 
+LARGE_BYTES = 64 << 20
+
 
 class S3Server:
     """Moto, with one bucket. It counts requests by kind."""
@@ -22,6 +25,8 @@ class S3Server:
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
         self.counts: Counter[str] = Counter()
         self._app = create_backend_app("s3")
+        self._backend = s3_backends[DEFAULT_ACCOUNT_ID]["aws"]
+        self._large: dict[str, bytes] = {}
         self._one_at_a_time = threading.Lock()
         self._server = make_server("127.0.0.1", 0, self._serve, threaded=True)
         # With static credentials and an endpoint, a client asks no other address.
@@ -36,17 +41,37 @@ class S3Server:
     def _serve(self, request: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
         # S3's conditional writes are atomic; Moto's are only if no other request runs.
         with self._one_at_a_time:
-            body = b"".join(self._app(request, respond))
+            body = self._read_range(request, respond) or b"".join(self._app(request, respond))
             is_listing = "list-type" in request["QUERY_STRING"]
             self.counts["LIST" if is_listing else request["REQUEST_METHOD"]] += 1
             self.counts["bytes read"] += len(body)
         return [body]
 
+    def _read_range(self, request: WSGIEnvironment, respond: StartResponse) -> bytes | None:
+        """Moto reads a whole object for each range, which takes a second for a large one."""
+        wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", request.get("HTTP_RANGE", ""))
+        name = request["PATH_INFO"].removeprefix(f"/{self.bucket}/")
+        found = wanted and self._backend.get_object(self.bucket, name)
+        if not wanted or not found or found.size < LARGE_BYTES:
+            return None
+        if found.etag not in self._large:
+            self._large[found.etag] = found.value
+        start = int(wanted[1])
+        body = self._large[found.etag][start : int(wanted[2]) + 1]
+        headers = {
+            "Content-Range": f"bytes {start}-{start + len(body) - 1}/{found.size}",
+            "Content-Length": str(len(body)),
+            "ETag": found.etag,
+            "Last-Modified": found.last_modified_RFC1123,
+        }
+        respond("206 Partial Content", list(headers.items()))
+        return body
+
     def __enter__(self) -> Self:
-        s3_backends[DEFAULT_ACCOUNT_ID]["aws"].create_bucket(self.bucket, "us-east-1")
+        self._backend.create_bucket(self.bucket, "us-east-1")
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._server.shutdown()
-        s3_backends[DEFAULT_ACCOUNT_ID]["aws"].reset()
+        self._backend.reset()

@@ -92,3 +92,16 @@ def test_inputs_by_url(rowtide, client, table):
     rowtide.apply("op,id d,1", TABLE)
     rowtide("load", TABLE, "--into", table, "--overwrite")
     assert rowtide.lines(table) == "2,b"
+
+
+def test_a_clone_is_copied_by_the_server(rowtide, server, table):
+    draw = random.Random(0)
+    first = pa.table({"id": range(2_000), "v": [draw.randbytes(256) for _ in range(2_000)]})
+    rowtide.load(first, TABLE, "--key", "id")
+    server.counts.clear()
+    rowtide("clone", TABLE, "--into", f"{TABLE} copy")
+    assert server.counts["bytes read"] < 100_000
+    assert rowtide("drop", TABLE, "--yes")["files_left"] == 0
+
+    rowtide("clone", f"{TABLE} copy", "--into", table)
+    assert rows(rowtide.export(table)) == rows(first)

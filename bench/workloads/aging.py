@@ -1,21 +1,22 @@
 """A table that takes 1,000 commits of 1k changes, with default upkeep."""
 
+import os
 from pathlib import Path
 
 import polars as pl
 
 from ..data import from_query, literal
 from ..engines import timed
-from ..harness import Harness, check_equal, median
+from ..harness import Harness, check_equal, median, settle
 from ..report import Report, amount, duration
 
 BATCH = 1_000
 
 
-def _sizes(table: Path) -> dict[tuple[Path, int], int]:
-    """Each file, told from an earlier one of its name by its time."""
-    files = ((path, path.stat()) for path in table.rglob("*") if path.is_file())
-    return {(path, about.st_mtime_ns): about.st_size for path, about in files}
+def _sizes(table: Path) -> dict[str, int]:
+    """The size of each file, by its path."""
+    paths = (os.path.join(folder, name) for folder, _, names in os.walk(table) for name in names)
+    return {path: os.path.getsize(path) for path in paths}
 
 
 def _scan(table: Path) -> None:
@@ -42,6 +43,7 @@ def aging(harness: Harness, report: Report) -> None:
     listed = ", ".join(map(literal, early))
     caught_up = from_query(early[0].with_stem("early"), f"from read_parquet([{listed}])")
     peer.apply(caught_up, theirs, dataset.key)
+    settle(ours, theirs)
     pairs = [
         (rowtide.apply(batch, ours, dataset.key), peer.apply(batch, theirs, dataset.key))
         for batch in late
@@ -54,6 +56,7 @@ def aging(harness: Harness, report: Report) -> None:
     report.race(f"apply 1k, after {amount(commits)} commits", timings)
 
     fresh = harness.loaded(rowtide, dataset)
+    settle(fresh, ours)
     scans = [
         (timed(lambda: _scan(fresh)), timed(lambda: _scan(ours))) for _ in range(harness.repeats)
     ]

@@ -22,7 +22,7 @@ def requests(harness: Harness, report: Report) -> None:
         table = f"s3://{server.bucket}/lineitem"
         rowtide.run("load", dataset.rows, "--into", table, "--key", ",".join(dataset.key))
         counts: list[Counter[str]] = []
-        for batch in dataset.batches(1_000, 1 + 2 * harness.repeats):
+        for batch in dataset.batches(1_000, 1 + harness.repeats):
             server.counts.clear()
             rowtide.run("apply", batch, "--into", table)
             counts.append(server.counts.copy())

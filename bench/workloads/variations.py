@@ -3,7 +3,7 @@
 from .. import data
 from ..data import from_query, literal
 from ..engines import Run
-from ..harness import Harness, median
+from ..harness import Harness, median, settle
 from ..report import Report, amount, duration
 from .headline import batch_sizes, report_index_size
 
@@ -60,6 +60,7 @@ def positions(harness: Harness, report: Report) -> None:
     plain, positioned = harness.path(rowtide, "plain"), harness.path(rowtide, "positioned")
     for table in (plain, positioned):
         rowtide.copy(harness.loaded(rowtide, dataset), table)
+    settle(plain)
     without: list[Run] = []
     with_positions: list[Run] = []
     for number, batch in enumerate(dataset.batches(size, harness.repeats)):

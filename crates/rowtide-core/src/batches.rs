@@ -58,6 +58,14 @@ pub fn detach(values: &ArrayRef) -> Result<ArrayRef> {
     Ok(cast(&cast(values, plain.data_type())?, values.data_type())?)
 }
 
+/// Like [`detach`], for all columns.
+pub fn detach_all(rows: &RecordBatch) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_new(
+        rows.schema(),
+        rows.columns().iter().map(detach).collect::<Result<_>>()?,
+    )?)
+}
+
 /// The memory that these rows need. Arrow's own figure counts a shared buffer once for each user.
 pub fn size_of(rows: &RecordBatch) -> usize {
     rows.columns().iter().map(size_of_column).sum()

@@ -50,7 +50,7 @@ pub struct ChangeParts {
     pub columns: Vec<ArrayRef>,
     /// What each row does.
     pub ops: Vec<Op>,
-    /// Numbers that the source can turn into places for messages.
+    /// Each an input's number and a mark in it, as a [`crate::target::RowId`], ascending in input order.
     pub origins: UInt64Array,
     /// The [`ColumnSet`] that the row leaves unchanged, or NULL if it is whole.
     pub unsent: BinaryArray,
@@ -106,8 +106,32 @@ impl Changes {
         codes.iter().map(|&code| Op::ALL[code as usize]).collect()
     }
 
+    pub(crate) fn origins(&self) -> &[u64] {
+        self.own(1).as_primitive::<UInt64Type>().values()
+    }
+
     pub(crate) fn origin(&self, row: usize) -> u64 {
-        self.own(1).as_primitive::<UInt64Type>().value(row)
+        self.origins()[row]
+    }
+
+    /// The same changes with NULL as the value of each unsent column.
+    pub(crate) fn with_all_sent(self) -> Result<Self> {
+        let (schema, mut columns, rows) = self.0.into_parts();
+        columns[schema.fields().len() - OWN_COLUMNS + 2] = Arc::new(BinaryArray::new_null(rows));
+        Ok(Self(RecordBatch::try_new(schema, columns)?))
+    }
+
+    /// Whole rows with other ops, from the same origins.
+    pub(crate) fn recast(&self, layout: &Layout, rows: RecordBatch, ops: Vec<Op>) -> Result<Self> {
+        let (origins, none) = (self.origins().to_vec().into(), BinaryArray::new_null(self.len()));
+        let parts = ChangeParts {
+            columns: rows.columns().to_vec(),
+            ops,
+            origins,
+            unsent: none.clone(),
+            positions: none,
+        };
+        Self::new(&Self::schema(layout), parts)
     }
 
     pub(crate) fn unsent(&self) -> &BinaryArray {

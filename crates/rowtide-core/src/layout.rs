@@ -98,6 +98,12 @@ impl Layout {
         Ok(self)
     }
 
+    /// The layout of the key's columns, without the others.
+    pub fn key_alone(&self) -> Result<Self> {
+        let columns = self.key.iter().map(|&column| self.declared[column].clone()).collect();
+        Ok(Self { key: (0..self.key.len()).collect(), ..Self::new(&self.table, columns)? })
+    }
+
     /// Finds distinct columns that hold single values, as keys and partitions need.
     pub fn flat_columns(&self, names: &[String], role: &str) -> Result<Vec<usize>> {
         let columns: Vec<usize> = names.iter().map(|name| self.column(name)).try_collect()?;

@@ -1,6 +1,6 @@
 //! What a write did.
 
-use std::ops::AddAssign;
+use std::ops::{Add, AddAssign};
 
 use serde::Serialize;
 
@@ -55,6 +55,15 @@ impl Summary {
             };
         }
         Self { version, changed, replayed: false, counts }
+    }
+}
+
+impl Add for Counts {
+    type Output = Self;
+
+    fn add(mut self, other: Self) -> Self {
+        self += other;
+        self
     }
 }
 

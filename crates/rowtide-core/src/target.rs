@@ -30,6 +30,15 @@ pub trait Transaction: Send + Sync {
     /// The stored rows of these ascending keys, ascending by key. Sees [`Transaction::clear`].
     fn find(&self, keys: &Keys) -> Result<Vec<Found>>;
 
+    /// The stored rows that have these ascending values in `columns`, ascending by value.
+    fn find_groups(&self, columns: &[usize], values: &Keys) -> Result<Vec<Found>>;
+
+    /// How many rows were stored when the write began.
+    fn row_count(&self) -> Result<u64>;
+
+    /// Those rows.
+    fn all_rows(&self) -> Result<Box<dyn Iterator<Item = RowId> + '_>>;
+
     /// These columns of stored rows, in the order given.
     fn fetch(&self, rows: &[RowId], columns: &[usize]) -> Result<Vec<ArrayRef>>;
 
@@ -72,6 +81,22 @@ pub enum Commit {
 /// Where a target keeps one row. It means something only within one transaction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RowId(pub u64);
+
+impl RowId {
+    const OFFSET_BITS: u32 = 40;
+
+    /// The id of a row by its segment, such as a file, and its number there.
+    #[inline]
+    pub fn new(segment: usize, offset: u64) -> Self {
+        Self((segment as u64) << Self::OFFSET_BITS | offset)
+    }
+
+    /// The segment and the number within it.
+    #[inline]
+    pub fn place(self) -> (usize, u64) {
+        ((self.0 >> Self::OFFSET_BITS) as usize, self.0 & ((1 << Self::OFFSET_BITS) - 1))
+    }
+}
 
 /// A stored row of a key that was looked up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

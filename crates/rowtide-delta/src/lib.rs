@@ -7,6 +7,8 @@
 
 mod adopt;
 mod alter;
+mod between;
+mod copies;
 mod data;
 mod definition;
 mod history;
@@ -26,8 +28,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use adopt::{Adopted, Adoption, Confirm};
 pub use alter::{Alteration, Altered};
+pub use between::Turnover;
+pub use copies::{Copied, Dropped};
 pub use definition::Design;
 pub use history::CommitRecord;
+pub use index::DiffIndex;
 pub use store::{Download, downloads};
 pub use table::{At, Table};
 pub use upkeep::{Checked, DEFAULT_RETENTION, Optimized, Vacuumed};

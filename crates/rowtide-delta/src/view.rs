@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use rayon::prelude::*;
-use rowtide_core::target::RowId;
 use rowtide_core::{ErrorKind, Result};
 
 use crate::data::DataFile;
@@ -14,19 +13,6 @@ use crate::log::actions::{Add, DeletionVector};
 use crate::log::snapshot::{Snapshot, decode_path};
 use crate::store::Store;
 use crate::table::Home;
-
-/// A row id is its file's number above its row's.
-const ROW_BITS: u32 = 40;
-
-#[inline]
-pub(crate) fn row_id(file: usize, row: u64) -> RowId {
-    RowId((file as u64) << ROW_BITS | row)
-}
-
-#[inline]
-pub(crate) fn place_of(row: RowId) -> (usize, u64) {
-    ((row.0 >> ROW_BITS) as usize, row.0 & ((1 << ROW_BITS) - 1))
-}
 
 pub(crate) struct LiveFile {
     /// Relative to the table's root.
@@ -116,6 +102,11 @@ impl View {
 
     pub(crate) fn live_rows(&self) -> Result<u64> {
         (0..self.files.len()).map(|file| self.live_rows_in(file)).sum()
+    }
+
+    /// The rows of a file that are not masked.
+    pub(crate) fn live_mask(&self, file: usize) -> Result<Mask> {
+        Ok(masks::all(self.rows_in(file)?) - self.mask(file)?)
     }
 
     /// The masks that have been read so far.

@@ -10,7 +10,7 @@ use arrow::compute::kernels::cast_utils::string_to_datetime;
 use rowtide_core::Layout;
 use rowtide_core::names::fold;
 use rowtide_core::source::RowSource;
-use rowtide_delta::{Download, downloads};
+use rowtide_delta::{Download, Version, downloads};
 use rowtide_formats::{
     Destination, expand, from_batches, open, open_reader, parsing_text, with_partitions,
 };
@@ -42,6 +42,14 @@ impl Input {
         Self(Kind::Batches(Box::new(reader)))
     }
 
+    /// The version of a table that this input names, if it does.
+    pub(crate) fn table(&self) -> Result<Option<Version>> {
+        match &self.0 {
+            Kind::Location(location) => table_at(location),
+            _ => Ok(None),
+        }
+    }
+
     /// Opens each of the input's files. `protected` is a file that the write will replace.
     pub(crate) fn open(
         self,
@@ -53,16 +61,9 @@ impl Input {
             Kind::Batches(reader) => return Ok(vec![from_batches("the Arrow input", reader)]),
             Kind::Location(location) => location,
         };
-        let (name, at) = split_version(&location);
-        let is_url = location.contains("://");
         // Read as a folder of Parquet files, a table would bring its deleted rows back.
-        let could_be_table =
-            if is_url { !name.contains(['*', '?', '[']) } else { Path::new(name).is_dir() };
-        if could_be_table {
-            let table = rowtide_delta::Table::at(name)?;
-            if table.newest()?.is_some() {
-                return Ok(vec![parsing_text(table.version(at)?.as_input())]);
-            }
+        if let Some(version) = table_at(&location)? {
+            return Ok(vec![parsing_text(version.as_input())]);
         }
         let location = location.strip_prefix("file://").unwrap_or(&location);
         // Only the folders below those that the user named are partitions.
@@ -85,6 +86,19 @@ impl Input {
             .map(|file| Ok(partitioned(&file.to_string_lossy(), open(file, options)?)))
             .collect()
     }
+}
+
+fn table_at(location: &str) -> Result<Option<Version>> {
+    let (name, at) = split_version(location);
+    let could_be_one = if name.contains("://") {
+        !name.contains(['*', '?', '['])
+    } else {
+        Path::new(name).is_dir()
+    };
+    let Some(table) = could_be_one.then(|| rowtide_delta::Table::at(name)).transpose()? else {
+        return Ok(None);
+    };
+    table.newest()?.map(|_| table.version(at)).transpose()
 }
 
 /// The options for reading the inputs of a write to `table`. `new_key` replaces its key, if given.

@@ -23,6 +23,8 @@
 //!
 //! Calls block, and use rayon's global pool, so do not make them from that pool's own threads.
 
+mod changes;
+mod diff;
 mod input;
 mod options;
 mod output;
@@ -31,15 +33,17 @@ mod table;
 mod write;
 
 pub use arrow;
+pub use diff::{DiffOptions, Difference, DifferenceSummary, diff};
 pub use input::{Input, split_version};
 pub use object_store;
 pub use options::{LoadOptions, Rejects, WriteOptions};
+pub use output::Rows;
 pub use rowtide_core::driver::DEFAULT_MEMORY;
 pub use rowtide_core::source::DialectName as Dialect;
 pub use rowtide_core::{Counts, Error, ErrorKind, OpColumn, Progress, Result, Summary, types};
 pub use rowtide_delta::{
-    Adopted, Adoption, Alteration, At, Checked, ColumnInfo, CommitRecord, Confirm,
-    DEFAULT_RETENTION, Info, Optimized, Vacuumed,
+    Adopted, Adoption, Alteration, At, Checked, ColumnInfo, CommitRecord, Confirm, Copied,
+    DEFAULT_RETENTION, Dropped, Info, Optimized, Vacuumed,
 };
 pub use rowtide_formats::{DateOrder, DecimalMark, Format, ReadOptions};
 pub use table::Table;

@@ -18,6 +18,9 @@ pub struct WriteOptions {
     pub rename: Vec<(String, String)>,
     /// Types in place of the inferred ones, for the columns that this write makes or sequences by.
     pub column_types: Vec<(String, DataType)>,
+    /// Columns whose differences do not count as a change, such as a load time. They are written
+    /// when another column changes.
+    pub ignore: Vec<String>,
     /// Whether input columns that the table lacks are added to it.
     pub add_columns: bool,
     /// The op column, if it is not to be found by its name.

@@ -11,8 +11,8 @@ use rowtide_core::source::Task;
 
 use crate::output::write_file;
 use crate::{
-    Adopted, Adoption, At, Checked, CommitRecord, Confirm, DEFAULT_MEMORY, ErrorKind, Format, Info,
-    Optimized, Progress, Result, Vacuumed,
+    Adopted, Adoption, At, Checked, CommitRecord, Confirm, Copied, DEFAULT_MEMORY, Dropped,
+    ErrorKind, Format, Info, Optimized, Progress, Result, Vacuumed,
 };
 
 /// Below this, the chunks that are being worked on would not fit.
@@ -114,6 +114,55 @@ impl Table {
             return Err(ErrorKind::Usage.error("a table cannot be adopted without a key"));
         }
         self.delta.adopt(adoption, confirm, self.effort(dry_run))
+    }
+
+    /// Makes `copy`, which must not exist, a table with the rows and positions of one version.
+    /// On one disk no data is copied.
+    pub fn clone_into(&self, at: At, copy: &Table, dry_run: bool) -> Result<Copied> {
+        copy.delta.clone_from(&self.delta.version(at)?, self.effort(dry_run))
+    }
+
+    /// Publishes one version under the name of `target`, in one commit. If this is a clone of
+    /// `target`, and that has had commits since, `discard_commits` must allow losing them.
+    pub fn promote(
+        &self,
+        at: At,
+        target: &Table,
+        discard_commits: bool,
+        dry_run: bool,
+    ) -> Result<Copied> {
+        let copied = target.delta.promote_from(
+            &self.delta.version(at)?,
+            discard_commits,
+            self.effort(dry_run),
+        )?;
+        target.keep_up(copied.changed && !dry_run);
+        Ok(copied)
+    }
+
+    /// Makes the rows, columns and positions of an earlier version the newest again.
+    pub fn restore(&self, to: At, dry_run: bool) -> Result<Copied> {
+        let copied = self.delta.restore(&self.delta.version(to)?, self.effort(dry_run))?;
+        self.keep_up(copied.changed && !dry_run);
+        Ok(copied)
+    }
+
+    /// Deletes the table's own files, if `confirm` agrees.
+    pub fn drop(&self, confirm: Confirm, dry_run: bool) -> Result<Dropped> {
+        self.delta.drop(confirm, self.effort(dry_run))
+    }
+
+    /// Does the upkeep that is due after a commit.
+    pub(crate) fn keep_up(&self, has_committed: bool) {
+        if has_committed {
+            self.progress.stage("upkeep");
+            if let Err(error) = self.delta.upkeep(self.memory) {
+                self.progress.warn(
+                    "the write is committed, but upkeep failed and is left for the next",
+                    &error,
+                );
+            }
+        }
     }
 
     /// Merges small files and rewrites heavily masked ones. With `purge_deleted`, no deleted row

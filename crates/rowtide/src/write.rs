@@ -26,8 +26,55 @@ impl Table {
         options: &WriteOptions,
     ) -> Result<Summary> {
         let feed = feed(inputs, options, Some(self.delta.version(At::Newest)?.layout()), &[])?;
-        let target = self.delta.writer(self.effort(options.dry_run));
+        let target = self.delta.writer("APPLY", self.effort(options.dry_run));
         self.write(options, |write| driver::apply(&feed, &Current, &target, write))
+    }
+
+    /// Makes the table equal to a full snapshot, in one commit that writes only the difference.
+    /// Deleting more than half of the rows needs `allow_mass_delete`.
+    pub fn sync(
+        &self,
+        inputs: impl IntoIterator<Item = Input>,
+        allow_mass_delete: bool,
+        options: &WriteOptions,
+    ) -> Result<Summary> {
+        let (feed, target) = (
+            self.snapshot_feed(inputs, options)?,
+            self.delta.writer("SYNC", self.effort(options.dry_run)),
+        );
+        self.write(options, |write| {
+            driver::sync(&feed, &Current, &target, &Write { allow_mass_delete, ..*write })
+        })
+    }
+
+    /// Replaces, in one commit, the rows of every value of the `by` columns that the inputs have.
+    pub fn replace(
+        &self,
+        inputs: impl IntoIterator<Item = Input>,
+        by: &[String],
+        options: &WriteOptions,
+    ) -> Result<Summary> {
+        if by.is_empty() {
+            return Err(ErrorKind::Usage.error("a replace needs the columns that make a group"));
+        }
+        let (feed, target) = (
+            self.snapshot_feed(inputs, options)?,
+            self.delta.writer("REPLACE", self.effort(options.dry_run)),
+        );
+        self.write(options, |write| driver::replace(&feed, &Current, &target, by, write))
+    }
+
+    fn snapshot_feed(
+        &self,
+        inputs: impl IntoIterator<Item = Input>,
+        options: &WriteOptions,
+    ) -> Result<Feed> {
+        if options.rejects.is_some() {
+            return Err(ErrorKind::Usage
+                .error("bad rows cannot be set aside here, since a row that is absent is deleted")
+                .with_remedy("leave out --rejects, and correct the input"));
+        }
+        feed(inputs, options, Some(self.delta.version(At::Newest)?.layout()), &[])
     }
 
     /// Makes the table from the inputs, or with `overwrite` replaces its rows, in one commit.
@@ -104,7 +151,13 @@ impl Table {
     ) -> Result<Summary> {
         let progress = &*self.progress;
         let stream = options.stream.as_ref().map(|(name, position)| (name.as_str(), *position));
-        let write = Write { memory: self.memory, stream, allow_mass_delete: false, progress };
+        let write = Write {
+            memory: self.memory,
+            stream,
+            ignore: &options.ignore,
+            allow_mass_delete: false,
+            progress,
+        };
         let mut outcome = run(&write);
         for _ in 0..FRESH_STARTS {
             if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Contention) {
@@ -112,15 +165,7 @@ impl Table {
             }
         }
         let summary = outcome?;
-        if summary.changed && !options.dry_run {
-            progress.stage("upkeep");
-            if let Err(error) = self.delta.upkeep(self.memory) {
-                progress.warn(
-                    "the write is committed, but upkeep failed and is left for the next",
-                    &error,
-                );
-            }
-        }
+        self.keep_up(summary.changed && !options.dry_run);
         Ok(summary)
     }
 }
@@ -143,6 +188,7 @@ fn feed(
         op_column: options.op_column.clone(),
         dialect: options.dialect,
         sequence_by: options.sequence_by.clone(),
+        only: Vec::new(),
         exclude: options.exclude.clone(),
         rename: options.rename.clone(),
         column_types: options.column_types.clone(),

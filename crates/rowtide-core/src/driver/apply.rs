@@ -37,11 +37,7 @@ pub fn apply(
             }
         };
         let counts = stage(&backlog, source, shape, &mut *transaction, write)?;
-        write.progress.stage("committing");
-        if transaction.prepare()?.clash.is_some() {
-            return Err(ErrorKind::Internal.error("a key was about to be stored twice"));
-        }
-        match transaction.commit(&counts)? {
+        match commit(transaction, &counts, write)? {
             Commit::Done { version, changed } => {
                 return Ok(Summary::of_commit(version, changed, counts));
             }
@@ -50,23 +46,37 @@ pub fn apply(
     }
 }
 
+pub(super) fn commit(
+    mut transaction: Box<dyn Transaction>,
+    counts: &Counts,
+    write: &Write,
+) -> Result<Commit> {
+    write.progress.stage("committing");
+    match transaction.prepare()?.clash {
+        Some(_) => Err(ErrorKind::Internal.error("a key was about to be stored twice")),
+        None => transaction.commit(counts),
+    }
+}
+
+pub(super) fn require_key(layout: &Layout) -> Result<()> {
+    if !layout.key.is_empty() {
+        return Ok(());
+    }
+    let table = shell_word(&layout.table);
+    Err(ErrorKind::Usage
+        .error(format!("{} has no key, so changes cannot be matched with its rows", layout.table))
+        .with_remedy(format!(
+            "give it one with --key COLUMNS on load, or: rowtide adopt {table} --key COLUMNS"
+        )))
+}
+
 pub(super) fn collect(
     source: &dyn Source,
     reading: Reading,
     layout: &Layout,
     write: &Write,
 ) -> Result<Backlog> {
-    if layout.key.is_empty() {
-        let table = shell_word(&layout.table);
-        return Err(ErrorKind::Usage
-            .error(format!(
-                "{} has no key, so changes cannot be matched with its rows",
-                layout.table
-            ))
-            .with_remedy(format!(
-                "give it one with --key COLUMNS on load, or: rowtide adopt {table} --key COLUMNS"
-            )));
-    }
+    require_key(layout)?;
     let mut backlog = Backlog::collect(reading, layout, write)?;
     backlog.counts.rejected = source.finish_reading()?;
     Ok(backlog)
@@ -130,8 +140,15 @@ pub(super) fn stage(
     write.progress.stage("applying");
     let transaction = &*transaction;
     let carried = super::moves::carried_rows(backlog, transaction, positions.as_ref())?;
-    let planner =
-        Planner { transaction, source, shape, positions: positions.as_ref(), carried: &carried };
+    let ignored = write.ignored_columns(transaction.layout())?;
+    let planner = Planner {
+        transaction,
+        source,
+        shape,
+        positions: positions.as_ref(),
+        carried: &carried,
+        ignored: &ignored,
+    };
     backlog.for_each_group(|group| {
         let pieces = group.pieces().into_iter();
         let plans = pieces.map(|piece| -> Task<'_, _> {

@@ -42,48 +42,87 @@ enum Held {
     Spilled(Buckets),
 }
 
+/// A backlog that is still being filled.
+pub(super) struct Collector {
+    layout: Layout,
+    limit: usize,
+    held: Vec<RecordBatch>,
+    held_bytes: usize,
+    spilled: Option<Buckets>,
+    truncate: Option<Truncate>,
+    rows: usize,
+}
+
+impl Collector {
+    /// Beyond `limit` bytes, the changes go to disk.
+    pub(super) fn new(layout: &Layout, limit: usize) -> Self {
+        Self {
+            layout: layout.clone(),
+            limit,
+            held: Vec::new(),
+            held_bytes: 0,
+            spilled: None,
+            truncate: None,
+            rows: 0,
+        }
+    }
+
+    pub(super) fn push(&mut self, changes: Changes) -> Result<()> {
+        let changes = without_truncates(changes, &mut self.truncate)?;
+        self.rows += changes.num_rows();
+        self.held_bytes += batches::size_of(&changes);
+        self.held.push(changes);
+        if self.held_bytes <= self.limit {
+            return Ok(());
+        }
+        let buckets = self
+            .spilled
+            .get_or_insert_with(|| Buckets::new(Changes::schema(&self.layout), self.limit / 2));
+        self.held.drain(..).try_for_each(|changes| scatter(buckets, &changes, &self.layout, 0))
+    }
+
+    pub(super) fn finish(self, order: Order) -> Result<Backlog> {
+        let Self { layout, limit, truncate, rows, .. } = self;
+        let held = match self.spilled {
+            None => Held::InMemory(Group::sort(self.held, &layout, truncate.as_ref())?),
+            Some(mut buckets) => {
+                buckets.spill()?;
+                Held::Spilled(buckets)
+            }
+        };
+        Ok(Backlog {
+            layout,
+            order,
+            truncate,
+            counts: Counts::default(),
+            moves: Vec::new(),
+            rows,
+            limit,
+            held,
+        })
+    }
+}
+
 impl Backlog {
     pub(super) fn collect(reading: Reading, layout: &Layout, write: &Write) -> Result<Self> {
         // The rest is for keys, their order, and rows on their way to the target.
-        let limit = write.memory / 3;
-        let (mut held, mut held_bytes) = (Vec::new(), 0);
-        let mut spilled: Option<Buckets> = None;
-        let (mut truncate, mut rows) = (None, 0);
+        let mut collector = Collector::new(layout, write.memory / 3);
         let mut moves = super::moves::Finder::default();
-
-        write.progress.stage("reading");
         let prepare = |(changes, share): (Changes, f64)| {
             let outgrows_cache =
                 share > 0.0 && batches::size_of(&changes.0) as f64 / share > CACHE_BYTES;
             let sorted = outgrows_cache.then(|| presort(&changes, layout)).transpose()?;
             Ok((changes, sorted, share))
         };
+        write.progress.stage("reading");
         let tasks =
             reading.batches.map(|read| -> Task<'_, _> { Box::new(move || prepare(read()?)) });
         parallel::in_order(workers(write.memory), Box::new(tasks), |(changes, sorted, share)| {
             write.progress.advance(changes.len() as u64, share);
             moves.look_at(&changes, layout)?;
-            let changes = without_truncates(sorted.unwrap_or(changes), &mut truncate)?;
-            rows += changes.num_rows();
-            held_bytes += batches::size_of(&changes);
-            held.push(changes);
-            if held_bytes > limit {
-                let buckets =
-                    spilled.get_or_insert_with(|| Buckets::new(Changes::schema(layout), limit / 2));
-                held.drain(..).try_for_each(|changes| scatter(buckets, &changes, layout, 0))?;
-            }
-            Ok(())
+            collector.push(sorted.unwrap_or(changes))
         })?;
-
-        let held = match spilled {
-            None => Held::InMemory(Group::sort(held, layout, truncate.as_ref())?),
-            Some(mut buckets) => {
-                buckets.spill()?;
-                Held::Spilled(buckets)
-            }
-        };
-        let (layout, order, counts) = (layout.clone(), reading.order, Counts::default());
-        Ok(Self { layout, order, truncate, counts, moves: moves.found, rows, limit, held })
+        Ok(Self { moves: moves.found, ..collector.finish(reading.order)? })
     }
 
     pub(super) fn len(&self) -> usize {

@@ -85,7 +85,7 @@ fn append_all(
 }
 
 /// Reads the input again to name two different rows of `key`, which spares a load from tracking places.
-fn name_clash(source: &dyn Source, layout: &Layout, key: &[u8], write: &Write) -> Error {
+pub(super) fn name_clash(source: &dyn Source, layout: &Layout, key: &[u8], write: &Write) -> Error {
     let mut first: Option<(u64, u64)> = None;
     let search = source.read(layout).and_then(|reading| {
         parallel::in_order(workers(write.memory), reading.batches, |(changes, _)| {

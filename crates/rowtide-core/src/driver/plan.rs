@@ -1,6 +1,6 @@
 //! Takes one piece of ordered changes through look-up and shape to its edits.
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use itertools::Itertools;
 
 use super::complete::{Carried, complete};
@@ -10,7 +10,7 @@ use crate::changes::ColumnSet;
 use crate::fingerprint::fingerprints;
 use crate::shape::{Shape, Timelines};
 use crate::source::Source;
-use crate::target::{Edits, Positions, Transaction};
+use crate::target::{Edits, Found, Positions, Transaction};
 use crate::{Changes, Counts, Error, ErrorKind, Layout, Op, Result};
 
 pub(super) const ORDER_REMEDY: &str = "remove one, or say which wins: with an op column the later does, with --sequence-by COLUMN the higher";
@@ -22,13 +22,15 @@ pub(super) struct Planner<'a> {
     /// The table's positions, if the changes have any.
     pub(super) positions: Option<&'a Positions>,
     pub(super) carried: &'a Carried,
+    /// The columns whose differences do not count as a change.
+    pub(super) ignored: &'a [usize],
 }
 
 impl Planner<'_> {
     pub(super) fn plan(&self, mut piece: Piece) -> Result<(Edits, Counts)> {
         let (transaction, layout) = (self.transaction, self.transaction.layout());
         piece.drop_plain_befores()?;
-        let stored = transaction.find(&piece.keys)?;
+        let mut stored = transaction.find(&piece.keys)?;
         let (stale, remembered) = match self.positions {
             Some(table) => drop_stale(&mut piece, &stored, table, transaction, self.source)?,
             None => Default::default(),
@@ -50,6 +52,7 @@ impl Planner<'_> {
             self.check_unordered_rows_agree(&piece, &fingerprints)?;
         }
 
+        self.overlook_ignored(&piece, &rows, &fingerprints, &mut stored)?;
         let Piece { ops, keys, spans, truncated, .. } = piece;
         let (mut edits, mut counts) =
             self.shape.edits(&Timelines { rows, ops, fingerprints, spans, stored })?;
@@ -57,6 +60,38 @@ impl Planner<'_> {
         counts.stale += stale;
         counts.superseded += truncated;
         Ok((edits, counts))
+    }
+
+    /// Gives each stored row the fingerprint that it would have with its last change's ignored values.
+    fn overlook_ignored(
+        &self,
+        piece: &Piece,
+        rows: &RecordBatch,
+        fingerprints: &[u64],
+        stored: &mut [Found],
+    ) -> Result<()> {
+        if self.ignored.is_empty() {
+            return Ok(());
+        }
+        let last_upsert = |found: &Found| {
+            piece.spans[found.key as usize]
+                .clone()
+                .next_back()
+                .filter(|&row| !piece.ops[row].removes())
+        };
+        let differs = |found: &&mut Found| {
+            last_upsert(found).is_some_and(|row| fingerprints[row] != found.fingerprint)
+        };
+        let mut doubtful: Vec<&mut Found> = stored.iter_mut().filter(differs).collect();
+        leave_out(doubtful.iter_mut().map(|found| &mut **found), self.ignored, self.transaction)?;
+        let values: Vec<_> =
+            self.ignored.iter().map(|&column| rows.column(column).clone()).collect();
+        let shares = share_of(self.transaction.layout(), self.ignored, &values)?;
+        for found in doubtful {
+            found.fingerprint =
+                found.fingerprint.wrapping_add(last_upsert(found).map_or(0, |row| shares[row]));
+        }
+        Ok(())
     }
 
     fn check_unordered_rows_agree(&self, piece: &Piece, fingerprints: &[u64]) -> Result<()> {
@@ -74,6 +109,32 @@ impl Planner<'_> {
         }
         Ok(())
     }
+}
+
+/// What these columns add to each row's fingerprint, which is a sum over its values.
+fn share_of(layout: &Layout, columns: &[usize], values: &[ArrayRef]) -> Result<Vec<u64>> {
+    fingerprints(
+        &columns.iter().map(|&column| layout.stable_names[column].clone()).collect::<Vec<_>>(),
+        values,
+    )
+}
+
+/// Takes these columns out of the fingerprints of stored rows, for which it fetches them.
+pub(super) fn leave_out<'a>(
+    stored: impl Iterator<Item = &'a mut Found>,
+    columns: &[usize],
+    transaction: &dyn Transaction,
+) -> Result<()> {
+    if columns.is_empty() {
+        return Ok(());
+    }
+    let stored = stored.collect_vec();
+    let values = transaction.fetch(&stored.iter().map(|found| found.row).collect_vec(), columns)?;
+    for (found, share) in stored.into_iter().zip(share_of(transaction.layout(), columns, &values)?)
+    {
+        found.fingerprint = found.fingerprint.wrapping_sub(share);
+    }
+    Ok(())
 }
 
 pub(super) fn two_rows_for_one_key(source: &dyn Source, key: &str, origins: [u64; 2]) -> Error {

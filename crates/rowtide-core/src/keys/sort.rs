@@ -15,9 +15,14 @@ const SURVEYED_BYTES: usize = 128;
 const PARALLEL_ROWS: usize = 16 * 1024;
 
 impl Keys {
+    /// Whether no key is above the next.
+    pub fn is_sorted(&self) -> bool {
+        self.iter().is_sorted_by(|a, b| Keys::compare(a, b).is_le())
+    }
+
     /// The indices of the keys in ascending order. Equal keys keep their order.
     pub fn sorted_order(&self) -> Vec<u32> {
-        if self.iter().is_sorted_by(|a, b| Keys::compare(a, b).is_le()) {
+        if self.is_sorted() {
             return (0..self.len() as u32).collect();
         }
         let varying = self.varying_bytes();

@@ -35,6 +35,12 @@ impl Roles {
         }
         let mut dropped: Vec<usize> =
             options.exclude.iter().filter_map(|n| find_name(own, n)).collect();
+        if !options.only.is_empty() {
+            dropped.extend(
+                (0..names.len())
+                    .filter(|&column| find_name(&options.only, &names[column]).is_none()),
+            );
+        }
         let kept = names.iter().enumerate().filter(|(column, _)| !dropped.contains(column));
         if let Some((_, name)) = kept.duplicates_by(|(_, name)| fold(name)).next() {
             return Err(ErrorKind::BadInput

@@ -11,12 +11,12 @@ use arrow::datatypes::{DataType, SchemaRef};
 use itertools::Itertools;
 
 use super::binding::Binding;
-use super::feed::MARK_BITS;
 use super::{Chunk, Feed, Misfit, Reject, Source};
 use crate::changes::{ChangeParts, ColumnSet};
 use crate::convert::convert;
 use crate::layout::describe_value;
 use crate::names::shell_word;
+use crate::target::RowId;
 use crate::{Changes, Keys, Layout, Op, Result, batches, types};
 
 /// What is wrong with a row, and what to do about it.
@@ -58,7 +58,7 @@ impl<'a> Conformer<'a> {
         let parts = ChangeParts {
             columns: self.binding.columns.iter().enumerate().map(column).collect(),
             origins: UInt64Array::from_iter_values(
-                chunk.marks.iter().map(|mark| (self.input as u64) << MARK_BITS | mark),
+                chunk.marks.iter().map(|mark| RowId::new(self.input, *mark).0),
             ),
             unsent: self.unsent(&chunk, &ops),
             ops: ops.clone(),

@@ -10,12 +10,8 @@ use super::dialect::{DialectName, is_op_column_name};
 use super::faults::{RejectSink, Rejects};
 use super::{Order, Reading, RowSource, Source, Task};
 use crate::names::{find_name, suggest_name};
+use crate::target::RowId;
 use crate::{ErrorKind, Layout, OpColumn, Result};
-
-/// An origin is an input's number above its row's mark.
-pub(super) const MARK_BITS: u32 = 48;
-
-const MAX_INPUTS: usize = 1 << (u64::BITS - MARK_BITS);
 
 /// How to read inputs as changes.
 #[derive(Clone, Default)]
@@ -26,6 +22,8 @@ pub struct FeedOptions {
     pub dialect: Option<DialectName>,
     /// The columns whose highest value wins for each key.
     pub sequence_by: Vec<String>,
+    /// If not empty, the only columns to read, by the names that they have after renaming.
+    pub only: Vec<String>,
     /// Input columns to leave out.
     pub exclude: Vec<String>,
     /// Input columns to read under another name: `(old, new)`.
@@ -58,11 +56,6 @@ impl Feed {
     ) -> Result<Self> {
         // Such as an empty JSON array: no columns, and so no rows.
         inputs.retain(|input| !input.column_names().is_empty());
-        if inputs.len() > MAX_INPUTS {
-            return Err(ErrorKind::Usage
-                .error(format!("{} inputs are more than the limit of {MAX_INPUTS}", inputs.len()))
-                .with_remedy("split them over several writes"));
-        }
         let renamed = options.rename.iter().map(|(old, _)| ("--rename", old));
         for (option, name) in options.exclude.iter().map(|name| ("--exclude", name)).chain(renamed)
         {
@@ -78,6 +71,35 @@ impl Feed {
         }
         let rejects = Rejects::new(options.rejects.clone());
         Ok(Self { inputs, options, common_type, rejects, defines_table: false })
+    }
+
+    /// A feed of some of the inputs. If `only` is not empty, it reads no other columns.
+    pub fn part(&self, inputs: std::ops::Range<usize>, only: Vec<String>) -> Self {
+        let options = FeedOptions {
+            only: if only.is_empty() { self.options.only.clone() } else { only },
+            ..self.options.clone()
+        };
+        Self { inputs: self.inputs[inputs].to_vec(), options, rejects: Rejects::new(None), ..*self }
+    }
+
+    /// Refuses an input that lacks one of the layout's columns.
+    pub fn require_all_columns(&self, layout: &Layout) -> Result<()> {
+        for input in &self.inputs {
+            let binding = Binding::new(&**input, &self.options, layout)?;
+            if let Some(column) = binding.columns.iter().position(Option::is_none) {
+                let name = layout.name(column);
+                return Err(ErrorKind::BadInput
+                    .error(format!(
+                        "{} has no column `{name}`, which the other input has",
+                        input.name()
+                    ))
+                    .with_remedy(format!(
+                        "match the names with --rename OLD=NEW, or leave it out with --exclude {}",
+                        crate::names::shell_word(name)
+                    )));
+            }
+        }
+        Ok(())
     }
 
     /// The op column that `layout` should remember: the chosen one, if the choice settles a doubt.
@@ -152,7 +174,8 @@ impl Source for Feed {
     }
 
     fn place(&self, origin: u64) -> String {
-        self.inputs[(origin >> MARK_BITS) as usize].place(origin & ((1 << MARK_BITS) - 1))
+        let (input, mark) = RowId(origin).place();
+        self.inputs[input].place(mark)
     }
 }
 

@@ -54,7 +54,7 @@ pub struct WantedColumn {
 pub struct Chunk {
     /// One array for each wanted column, in the order asked for.
     pub columns: Vec<ArrayRef>,
-    /// For each row, a number below 2^48 that [`RowSource::place`] understands. Ascending.
+    /// For each row, a number below 2^40 that [`RowSource::place`] understands. Ascending.
     pub marks: ScalarBuffer<u64>,
     /// Columns that some rows leave out, as JSON objects can. The values there are NULL.
     pub absent: Vec<Absent>,

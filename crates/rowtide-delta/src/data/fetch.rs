@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use rowtide_core::target::RowId;
 use rowtide_core::{ErrorKind, Result, batches};
 
-use crate::view::{View, place_of};
+use crate::view::View;
 
 /// The `columns` of `rows`, in the order given. The rows must be distinct.
 pub(crate) fn fetch(view: &View, rows: &[RowId], columns: &[usize]) -> Result<Vec<ArrayRef>> {
@@ -22,7 +22,7 @@ pub(crate) fn fetch(view: &View, rows: &[RowId], columns: &[usize]) -> Result<Ve
     }
     let mut sorted: Vec<(RowId, usize)> = rows.iter().copied().zip(0..).collect();
     sorted.sort_unstable();
-    let by_file = sorted.par_chunk_by(|a, b| place_of(a.0).0 == place_of(b.0).0);
+    let by_file = sorted.par_chunk_by(|a, b| a.0.place().0 == b.0.place().0);
     let parts: Vec<Vec<Vec<ArrayRef>>> =
         by_file.map(|own| fetch_from_file(view, own, columns)).collect::<Result<_>>()?;
     let parts: Vec<Vec<ArrayRef>> = parts.into_iter().flatten().collect();
@@ -50,13 +50,13 @@ fn fetch_from_file(
     rows: &[(RowId, usize)],
     columns: &[usize],
 ) -> Result<Vec<Vec<ArrayRef>>> {
-    let number = place_of(rows[0].0).0;
+    let number = rows[0].0.place().0;
     let file = view.open_file(number)?;
     let groups = file.row_groups();
     let group_of = |row: &u64| groups.partition_point(|group| group.end <= *row);
     let in_file = rows
         .iter()
-        .map(|(row, _)| place_of(*row).1)
+        .map(|(row, _)| row.place().1)
         .filter(|&row| row < file.rows())
         .chunk_by(group_of);
     let (numbers, wanted): (Vec<usize>, Vec<Vec<u64>>) =

@@ -140,3 +140,10 @@ pub(crate) fn from_sorted(rows: impl Iterator<Item = u64>) -> Result<Mask> {
     Mask::from_sorted_iter(rows)
         .context(ErrorKind::Internal, || "a row was about to be masked twice")
 }
+
+/// The mask of all of a file's rows.
+pub(crate) fn all(rows: u64) -> Mask {
+    let mut mask = Mask::new();
+    mask.insert_range(0..rows);
+    mask
+}

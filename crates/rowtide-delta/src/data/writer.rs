@@ -16,7 +16,7 @@ use rowtide_core::{Keys, Result, types};
 use super::encode::{Encoder, FileWriter, RowGroup};
 use super::{FILE_PREFIX, partition};
 use crate::definition::Definition;
-use crate::index::{Repeated, RunBuilder};
+use crate::index::{By, Repeated, RunBuilder};
 use crate::log::actions::{Add, PartitionValues};
 use crate::runs::Leaves;
 use crate::store::{Durability, Uncommitted};
@@ -298,6 +298,7 @@ impl DataWriter {
             self.files.iter().map(|file| (file.path.clone(), file.add.size, file.rows)).collect();
         let repeated = self.index.finish(
             &self.definition.layout,
+            &By::key(&self.definition.layout),
             covered,
             &self.output,
             self.purpose == Purpose::NewRows,

@@ -110,6 +110,35 @@ impl Definition {
         Self::read(store, &layout.table, protocol, metadata)
     }
 
+    /// This table with the columns, key and partitions of `other`. Its other properties stay.
+    pub(crate) fn taking_over(&self, store: &dyn Store, other: &Self) -> Result<Arc<Self>> {
+        let mapping = |settings: &Settings| (settings.maps_columns, settings.maps_columns_by_id);
+        let is_related = self.metadata.id == other.metadata.id
+            || other.metadata.configuration.values().any(|own| own.contains(&self.metadata.id));
+        if mapping(&self.settings) != mapping(&other.settings)
+            || (self.settings.maps_columns && !is_related)
+        {
+            return Err(ErrorKind::Unsupported
+                .error(format!(
+                    "{} and {} do not share one column mapping",
+                    self.layout.table, other.layout.table
+                ))
+                .with_remedy("copy the rows instead, with rowtide load --overwrite"));
+        }
+        let mut metadata = self.metadata.clone();
+        metadata.schema_string.clone_from(&other.metadata.schema_string);
+        metadata.partition_columns.clone_from(&other.metadata.partition_columns);
+        schema::keep_highest_id(&mut metadata.configuration, &other.metadata.configuration);
+        if other.settings.adopted {
+            Settings::write(
+                &Design { retain: self.settings.retain, ..other.design() },
+                &mut metadata.configuration,
+            )?;
+        }
+        let protocol = features::protocol_for(Some(&self.protocol), &metadata, &other.layout);
+        Self::read(store, &self.layout.table, protocol, metadata)
+    }
+
     pub(crate) fn design(&self) -> Design {
         let (layout, partition_by) = (self.layout.clone(), self.metadata.partition_columns.clone());
         Design { layout, partition_by, retain: self.settings.retain }

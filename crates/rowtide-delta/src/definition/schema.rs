@@ -109,6 +109,17 @@ pub(super) fn to_json(
     actions::to_json(&json!({"type": "struct", "fields": fields}))
 }
 
+/// A column id must never be given out twice.
+pub(super) fn keep_highest_id(
+    properties: &mut BTreeMap<String, String>,
+    other: &BTreeMap<String, String>,
+) {
+    let id =
+        |properties: &BTreeMap<String, String>| properties.get(MAX_COLUMN_ID)?.parse::<u64>().ok();
+    properties
+        .extend(id(properties).max(id(other)).map(|id| (MAX_COLUMN_ID.into(), id.to_string())));
+}
+
 fn field_json(field: &Field, last_id: &mut Option<u64>) -> Value {
     let metadata = last_id.as_mut().map_or(json!({}), |id| {
         *id += 1;

@@ -2,12 +2,13 @@
 
 use std::sync::{Arc, Mutex};
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, Int64Array};
 use rowtide_core::driver::workers;
 use rowtide_core::fingerprint::{Digest, fingerprints};
+use rowtide_core::target::RowId;
 use rowtide_core::{Keys, Layout, Result, parallel};
 
-use super::{Coverage, FOLDER};
+use super::{By, Coverage, FOLDER};
 use crate::data::masks::Mask;
 use crate::data::scan::{Chunk, scan};
 use crate::lock;
@@ -71,6 +72,7 @@ impl RunBuilder {
     pub(crate) fn finish(
         self,
         layout: &Layout,
+        by: &By,
         files: Vec<(String, u64, u64)>,
         output: &Uncommitted,
         must_be_unique: bool,
@@ -94,10 +96,7 @@ impl RunBuilder {
 
         let found = Mutex::new(&mut repeated);
         let note_repeats = |entries: Entries| {
-            let again = (1..entries.len()).filter(|&at| {
-                must_be_unique
-                    && Keys::compare(entries.keys.get(at), entries.keys.get(at - 1)).is_eq()
-            });
+            let again = must_be_unique.then(|| entries.repeats()).into_iter().flatten();
             for at in again {
                 let (mut found, [number, fingerprint]) = (lock(&found), entries.values[at]);
                 if fingerprint != entries.values[at - 1][1] {
@@ -115,7 +114,7 @@ impl RunBuilder {
         let path = new_run_path();
         let mut writer = RunWriter::new(output.create(&path, Durability::Cache)?);
         merge.write(&mut writer, note_repeats)?;
-        repeated.run = Some((path, writer.finish(Coverage::new(layout, files))?));
+        repeated.run = Some((path, writer.finish(Coverage::new(layout, by, files))?));
         Ok(repeated)
     }
 }
@@ -123,6 +122,7 @@ impl RunBuilder {
 /// Reads `files` and writes one run for them to `home`. Gives its path and size, if they have rows.
 pub(super) fn index_files(
     view: &Arc<View>,
+    by: &By,
     files: &[usize],
     home: &Arc<dyn Store>,
     memory: usize,
@@ -130,7 +130,13 @@ pub(super) fn index_files(
     let layout = &view.definition.layout;
     let sort = |chunk: Chunk| {
         let fingerprints = fingerprints(&layout.stable_names, &chunk.columns)?;
-        let key_columns = layout.key.iter().map(|&column| chunk.columns[column].clone()).collect();
+        let mut key_columns: Vec<ArrayRef> =
+            by.columns.iter().map(|&column| chunk.columns[column].clone()).collect();
+        if by.is_group {
+            let own_numbers = (chunk.first_row..).map(|row| RowId::new(chunk.file, row).0 as i64);
+            key_columns
+                .push(Arc::new(Int64Array::from_iter_values(own_numbers.take(chunk.rows()))));
+        }
         let leaves = RunBuilder::sort([(key_columns, fingerprints.as_slice())].into_iter())?;
         Ok((chunk.file, chunk.first_row, chunk.rows() as u64, leaves))
     };
@@ -146,7 +152,7 @@ pub(super) fn index_files(
         builder.add(slot, first_row, leaves)
     })?;
     let output = Uncommitted::new(home, false);
-    let built = builder.finish(layout, covered, &output, false)?;
+    let built = builder.finish(layout, by, covered, &output, false)?;
     output.keep();
     Ok(built.run)
 }

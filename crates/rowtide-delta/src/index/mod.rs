@@ -4,9 +4,12 @@
 //! happens to their deletion vectors. A live file that no sound run covers is indexed on the spot.
 
 mod build;
+mod lookup;
+mod scratch;
 mod tidy;
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use rayon::prelude::*;
@@ -15,50 +18,85 @@ use rowtide_core::{ErrorKind, Keys, Layout, Result, types};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use build::{Repeated, RunBuilder};
+pub(crate) use lookup::Lookup;
+pub use scratch::DiffIndex;
 
 use crate::lock;
-use crate::runs::{Merge, Run, Sorted};
+use crate::runs::Run;
 use crate::store::{Listed, Local, Store};
-use crate::view::{View, place_of, row_id};
+use crate::view::View;
 
 pub(crate) const FOLDER: &str = "_rowtide/index";
 
 /// One core searches this many keys in one run at a time.
 const SEARCH_KEYS: usize = 8192;
 
-/// Rebuilding stops helping if this many runs in a row turn out damaged.
-const MAX_REPAIRS: usize = 64;
+/// The columns that an index is sorted by.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct By {
+    columns: Vec<usize>,
+    /// Whether they are not the key. Many rows can then share a value, so each entry's key ends in
+    /// a number of its own; otherwise a merge could not cut them into ranges.
+    is_group: bool,
+}
+
+impl By {
+    pub(crate) fn key(layout: &Layout) -> Self {
+        Self { columns: layout.key.clone(), is_group: false }
+    }
+}
 
 /// What a run is about. An entry's values are its row's number, counting through these files,
 /// and its fingerprint.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Coverage {
-    /// The key's columns, and all that went into the fingerprints, each as `name:type`.
+    /// The columns that it is sorted by, and all that went into the fingerprints, each as `name:type`.
     key: Vec<String>,
+    is_group: bool,
     hashed: Vec<String>,
     /// Each file's path, size and rows.
     files: Vec<(String, u64, u64)>,
 }
 
 impl Coverage {
-    fn new(layout: &Layout, files: Vec<(String, u64, u64)>) -> Self {
+    fn new(layout: &Layout, by: &By, files: Vec<(String, u64, u64)>) -> Self {
         let describe = |column: usize| {
             format!("{}:{}", layout.stable_names[column], types::name(layout.data_type(column)))
         };
         let hashed = (0..layout.stable_names.len()).map(describe).collect();
-        Self { key: layout.key.iter().copied().map(describe).collect(), hashed, files }
+        Self {
+            key: by.columns.iter().copied().map(describe).collect(),
+            is_group: by.is_group,
+            hashed,
+            files,
+        }
+    }
+
+    /// The group index that this run is part of, if the table still has its columns.
+    fn group(&self, layout: &Layout) -> Option<By> {
+        let all = Self::new(layout, &By::key(layout), Vec::new()).hashed;
+        let columns = self
+            .key
+            .iter()
+            .map(|own| all.iter().position(|column| column == own))
+            .collect::<Option<_>>()?;
+        self.is_group.then_some(By { columns, is_group: true })
     }
 
     /// Whether the entries are right for the table's columns now. An added column is NULL in old
     /// files, and NULLs are not hashed.
     fn suits(&self, table: &Self) -> bool {
-        self.key == table.key && table.hashed.starts_with(&self.hashed)
+        (&self.key, self.is_group) == (&table.key, table.is_group)
+            && table.hashed.starts_with(&self.hashed)
     }
 }
 
+/// `None` for a file that is no run, or a damaged one.
+type SoundRun = Option<Arc<Run<Coverage>>>;
+
 /// The runs that a table handle has open, which later versions mostly share.
 #[derive(Default)]
-pub(crate) struct OpenRuns(Mutex<HashMap<String, Option<Arc<Run<Coverage>>>>>);
+pub(crate) struct OpenRuns(Mutex<HashMap<String, SoundRun>>);
 
 /// A run as one version of the table uses it.
 struct Used {
@@ -72,7 +110,7 @@ impl Used {
     #[inline]
     fn row(&self, number: u64) -> Option<RowId> {
         let slot = self.starts.partition_point(|&start| start <= number) - 1;
-        Some(row_id(self.files[slot]?, number - self.starts[slot]))
+        Some(RowId::new(self.files[slot]?, number - self.starts[slot]))
     }
 
     fn live_entries(&self) -> u64 {
@@ -91,12 +129,12 @@ pub(crate) struct Index {
 }
 
 impl Index {
-    fn open(view: &Arc<View>, memory: usize, dry_run: bool) -> Result<Self> {
+    fn open(view: &Arc<View>, by: &By, memory: usize, dry_run: bool) -> Result<Self> {
         let store = &view.table.store;
-        let (mut index, mut uncovered) = Self::from_runs(view)?;
+        let (mut index, mut uncovered) = Self::from_runs(view, by)?;
         if !uncovered.is_empty() {
             // Upkeep may have just merged a run away between our listing and our opening it.
-            (index, uncovered) = Self::from_runs(view)?;
+            (index, uncovered) = Self::from_runs(view, by)?;
         }
         if uncovered.is_empty() {
             return Ok(index);
@@ -109,7 +147,7 @@ impl Index {
             home = Arc::new(Local::new(scratch.path())?) as Arc<dyn Store>;
             index._scratch = Some(scratch);
         }
-        let built = build::index_files(view, &uncovered, &home, memory)?;
+        let built = build::index_files(view, by, &uncovered, &home, memory)?;
         let run = built.map(|(path, size)| Run::open(&*home, &path, size)).transpose()?;
         index.used.extend(
             run.map(|run| Used::new(Arc::new(run), view, &mut vec![false; view.files.len()])),
@@ -118,30 +156,10 @@ impl Index {
     }
 
     /// The index as far as stored runs give it, and the live files that they leave out.
-    fn from_runs(view: &View) -> Result<(Self, Vec<usize>)> {
-        let (store, wanted) =
-            (&*view.table.store, Coverage::new(&view.definition.layout, Vec::new()));
-        let listed = store.list(FOLDER)?;
-        let known = lock(&view.table.runs.0).clone();
-        let open = |file: &Listed| match known.get(&file.path) {
-            Some(run) => Ok(run.clone()),
-            None if !file.path.ends_with(".run") => Ok(None),
-            None => match Run::open(store, &file.path, file.size) {
-                Err(error) if error.kind() == ErrorKind::Storage => Err(error),
-                opened => Ok(opened.ok().map(Arc::new)),
-            },
-        };
-        let runs: Vec<Option<Arc<Run<Coverage>>>> = match store.is_remote() {
-            true => listed.par_iter().map(open).collect::<Result<_>>()?,
-            false => listed.iter().map(open).collect::<Result<_>>()?,
-        };
-        let current: HashMap<_, _> =
-            listed.iter().map(|file| file.path.clone()).zip(runs.iter().cloned()).collect();
-        crate::runs::forget_cached_blocks(store, FOLDER, |path| !current.contains_key(path));
-        *lock(&view.table.runs.0) = current;
-
+    fn from_runs(view: &View, by: &By) -> Result<(Self, Vec<usize>)> {
+        let wanted = Coverage::new(&view.definition.layout, by, Vec::new());
         // The largest first, so that a merged run is preferred to its parts.
-        let mut runs: Vec<_> = listed.into_iter().zip(runs).collect();
+        let mut runs = stored_runs(view)?;
         runs.sort_by(|a, b| (b.0.size, &b.0.path).cmp(&(a.0.size, &a.0.path)));
         let mut covered = vec![false; view.files.len()];
         let mut index = Self { used: Vec::new(), unused: Vec::new(), _scratch: None };
@@ -157,38 +175,6 @@ impl Index {
         let has_rows =
             |&file: &usize| !covered[file] && view.files[file].add.recorded_rows() != Some(0);
         Ok((index, (0..covered.len()).filter(has_rows).collect()))
-    }
-
-    /// All rows of `keys`, masked ones too. On damage, also names the run.
-    fn search(&self, keys: &Keys) -> Result<Vec<Found>, (Option<String>, rowtide_core::Error)> {
-        // Even a small batch is split, since the largest run is most of the work.
-        let step = keys.len().div_ceil(rowtide_core::parallel::cores()).clamp(256, SEARCH_KEYS);
-        let search = |start: usize| {
-            let mut found = Vec::with_capacity(step);
-            for used in &self.used {
-                let searched =
-                    used.run.search(keys, start..(start + step).min(keys.len()), |key, hit| {
-                        let [number, fingerprint] = hit.values();
-                        found.extend(used.row(number).map(|row| Found {
-                            key: key as u32,
-                            row,
-                            fingerprint,
-                        }));
-                    });
-                searched.map_err(|error| {
-                    ((error.kind() == ErrorKind::Damaged).then(|| used.run.path.clone()), error)
-                })?;
-            }
-            // Each run's part is sorted already, which the stable sort makes use of.
-            found.sort();
-            Ok(found)
-        };
-        let starts: Vec<usize> = (0..keys.len()).step_by(step).collect();
-        let parts: Vec<Vec<Found>> = match starts.as_slice() {
-            [only] => return search(*only),
-            _ => starts.into_par_iter().map(search).collect::<Result<_, _>>()?,
-        };
-        Ok(parts.concat())
     }
 }
 
@@ -206,104 +192,53 @@ impl Used {
     }
 }
 
-/// The index of one version, opened on first use and mended when it turns out damaged.
-pub(crate) struct Lookup {
-    view: Arc<View>,
-    memory: usize,
-    dry_run: bool,
-    index: Mutex<Option<Arc<Index>>>,
-    mended: Mutex<Vec<String>>,
+/// The files in the index's folder, each with its run if it is a sound one.
+fn stored_runs(view: &View) -> Result<Vec<(Listed, SoundRun)>> {
+    let store = &*view.table.store;
+    let listed = store.list(FOLDER)?;
+    let known = lock(&view.table.runs.0).clone();
+    let open = |file: &Listed| match known.get(&file.path) {
+        Some(run) => Ok(run.clone()),
+        None if !file.path.ends_with(".run") => Ok(None),
+        None => match Run::open(store, &file.path, file.size) {
+            Err(error) if error.kind() == ErrorKind::Storage => Err(error),
+            opened => Ok(opened.ok().map(Arc::new)),
+        },
+    };
+    let runs: Vec<SoundRun> = match store.is_remote() {
+        true => listed.par_iter().map(open).collect::<Result<_>>()?,
+        false => listed.iter().map(open).collect::<Result<_>>()?,
+    };
+    let current: HashMap<_, _> =
+        listed.iter().map(|file| file.path.clone()).zip(runs.iter().cloned()).collect();
+    crate::runs::forget_cached_blocks(store, FOLDER, |path| !current.contains_key(path));
+    *lock(&view.table.runs.0) = current;
+
+    Ok(listed.into_iter().zip(runs).collect())
 }
 
-impl Lookup {
-    pub(crate) fn new(view: &Arc<View>, memory: usize, dry_run: bool) -> Self {
-        Self {
-            view: view.clone(),
-            memory,
-            dry_run,
-            index: Mutex::default(),
-            mended: Mutex::default(),
-        }
-    }
+/// The runs that cover any of the files that are `wanted`.
+pub(crate) fn runs_covering(view: &View, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<Listed>> {
+    let covers = |run: &Run<Coverage>| run.about().files.iter().any(|(path, ..)| wanted(path));
+    Ok(stored_runs(view)?
+        .into_iter()
+        .filter(|(_, run)| run.as_deref().is_some_and(covers))
+        .map(|(file, _)| file)
+        .collect())
+}
 
-    /// The runs that turned out damaged.
-    pub(crate) fn mended(&self) -> Vec<String> {
-        lock(&self.mended).clone()
+/// Searches for `keys` on all cores. Even a small batch is split, since each key reads a block.
+fn search_in_parts<E: Send>(
+    keys: &Keys,
+    search: impl Fn(Range<usize>) -> Result<Vec<Found>, E> + Sync,
+) -> Result<Vec<Found>, E> {
+    let step = keys.len().div_ceil(rowtide_core::parallel::cores()).clamp(256, SEARCH_KEYS);
+    if keys.len() <= step {
+        return search(0..keys.len());
     }
-
-    fn index(&self) -> Result<Arc<Index>> {
-        let mut slot = lock(&self.index);
-        let index = slot
-            .take()
-            .map_or_else(|| Index::open(&self.view, self.memory, self.dry_run).map(Arc::new), Ok)?;
-        Ok(slot.insert(index).clone())
-    }
-
-    /// Runs `work`, and again without any run that it reports as damaged.
-    fn mending<T>(
-        &self,
-        mut work: impl FnMut(&Index) -> Result<T, (Option<String>, rowtide_core::Error)>,
-    ) -> Result<T> {
-        let mut repairs = 0;
-        loop {
-            let index = self.index()?;
-            match work(&index) {
-                Ok(done) => return Ok(done),
-                Err((Some(run), _)) if repairs < MAX_REPAIRS => {
-                    lock(&self.view.table.runs.0).insert(run.clone(), None);
-                    if !self.dry_run {
-                        self.view.table.store.delete(&run)?;
-                    }
-                    lock(&self.index).take_if(|current| Arc::ptr_eq(current, &index));
-                    lock(&self.mended).push(run);
-                    repairs += 1;
-                }
-                Err((_, error)) => return Err(error),
-            }
-        }
-    }
-
-    /// The live rows of these ascending keys.
-    pub(crate) fn find(&self, keys: &Keys) -> Result<Vec<Found>> {
-        if self.view.files.is_empty() || keys.is_empty() {
-            return Ok(Vec::new());
-        }
-        let mut found = self.mending(|index| index.search(keys))?;
-        let masks = self.view.masks(found.iter().map(|found| place_of(found.row).0))?;
-        found.retain(|found| {
-            let (file, row) = place_of(found.row);
-            masks[file].as_ref().is_none_or(|mask| !mask.contains(row))
-        });
-        Ok(found)
-    }
-
-    /// Passes all live entries, with row ids as their first values, through `map` and `consume`.
-    /// Reads each run through once before that, so that nothing is consumed twice after a repair.
-    pub(crate) fn for_each<T: Send>(
-        &self,
-        map: impl Fn(crate::runs::Entries) -> Result<T> + Sync,
-        consume: impl FnMut(T) -> Result<()>,
-    ) -> Result<()> {
-        let verify = |used: &Used| {
-            used.run.verify().map_err(|error| {
-                ((error.kind() == ErrorKind::Damaged).then(|| used.run.path.clone()), error)
-            })
-        };
-        self.mending(|index| index.used.iter().try_for_each(verify))?;
-        let index = self.index()?;
-        let masks = self.view.masks(0..self.view.files.len())?;
-        let sources: Vec<Sorted> =
-            index.used.iter().map(|used| Sorted::of_run(&used.run)).collect::<Result<_>>()?;
-        let renumber = |source: usize, number| {
-            let id = index.used[source].row(number)?;
-            let (file, row) = place_of(id);
-            masks[file].as_ref().is_none_or(|mask| !mask.contains(row)).then_some(id.0)
-        };
-        Merge {
-            sources: &sources,
-            renumber: &renumber,
-            workers: rowtide_core::driver::workers(self.memory),
-        }
-        .for_each(map, consume)
-    }
+    let starts = (0..keys.len()).into_par_iter().step_by(step);
+    let parts: Vec<Vec<Found>> = starts
+        .map(|start| search(start..(start + step).min(keys.len())))
+        .collect::<Result<_, _>>()?;
+    Ok(parts.concat())
 }

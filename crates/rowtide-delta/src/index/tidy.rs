@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use rowtide_core::driver::workers;
 use rowtide_core::{ErrorKind, Result};
 
 use super::build::new_run_path;
-use super::{Coverage, FOLDER, Index, Used};
+use super::{By, Coverage, FOLDER, Index, Used, stored_runs};
 use crate::runs::{Merge, RunWriter, Sorted, forget_cached_blocks, smallest_worth_merging};
 use crate::store::Durability;
 use crate::view::View;
@@ -27,15 +28,34 @@ impl Index {
         purge: bool,
         memory: usize,
     ) -> Result<()> {
+        let layout = &view.definition.layout;
+        let groups =
+            stored_runs(view)?.into_iter().filter_map(|(_, run)| run?.about().group(layout));
+        let indexes: Vec<By> = [By::key(layout)].into_iter().chain(groups).unique().collect();
+        indexes.iter().try_for_each(|by| Self::tidy_one(view, by, is_gone, purge, memory))
+    }
+
+    /// The key's index also answers for the files that belong to none.
+    fn tidy_one(
+        view: &View,
+        by: &By,
+        is_gone: &dyn Fn(&str) -> bool,
+        purge: bool,
+        memory: usize,
+    ) -> Result<()> {
         let store = &view.table.store;
         let delete = |path: &str| {
             forget_cached_blocks(&**store, FOLDER, |cached| cached == path);
             store.delete(path)
         };
-        let (mut index, _) = Self::from_runs(view)?;
+        let (mut index, _) = Self::from_runs(view, by)?;
         let opened = lock(&view.table.runs.0).clone();
         for file in &index.unused {
             let run = opened.get(&file.path).cloned().flatten();
+            let group = run.as_ref().and_then(|run| run.about().group(&view.definition.layout));
+            if group.as_ref() != by.is_group.then_some(by) {
+                continue;
+            }
             let was_committed = |path: &str| is_gone(path) || view.file_number(path).is_some();
             let is_spent = match run {
                 Some(run) => run.about().files.iter().any(|(path, ..)| was_committed(path)),
@@ -67,7 +87,7 @@ impl Index {
         if merged.is_empty() {
             return Ok(());
         }
-        match merge(view, &merged, memory) {
+        match merge(view, by, &merged, memory) {
             // The next search finds the damaged run and mends it, unless nothing of it may stay.
             Err(error) if error.kind() == ErrorKind::Damaged && !purge => return Ok(()),
             Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
@@ -78,11 +98,13 @@ impl Index {
 
     /// Whether the table has so many runs open that [`Index::tidy`] has work to do.
     pub(crate) fn is_crowded(view: &View) -> bool {
-        lock(&view.table.runs.0).len() > MAX_RUNS
+        let runs = lock(&view.table.runs.0);
+        let by_index = runs.values().map(|run| run.as_ref().map(|run| &run.about().key)).counts();
+        by_index.into_values().any(|runs| runs > MAX_RUNS)
     }
 }
 
-fn merge(view: &View, runs: &[&Used], memory: usize) -> Result<()> {
+fn merge(view: &View, by: &By, runs: &[&Used], memory: usize) -> Result<()> {
     let (mut files, mut end) = (Vec::new(), 0);
     let mut new_starts = vec![0; view.files.len()];
     for used in runs {
@@ -97,11 +119,11 @@ fn merge(view: &View, runs: &[&Used], memory: usize) -> Result<()> {
     let sources: Vec<Sorted> =
         runs.iter().map(|used| Sorted::of_run(&used.run)).collect::<Result<_>>()?;
     let renumber = |source: usize, number| {
-        let (file, row) = crate::view::place_of(runs[source].row(number)?);
+        let (file, row) = runs[source].row(number)?.place();
         Some(new_starts[file] + row)
     };
     let mut writer = RunWriter::new(view.table.store.create(&new_run_path(), Durability::Cache)?);
     Merge { sources: &sources, renumber: &renumber, workers: workers(memory) }
         .write(&mut writer, Ok)?;
-    writer.finish(Coverage::new(&view.definition.layout, files)).map(drop)
+    writer.finish(Coverage::new(&view.definition.layout, by, files)).map(drop)
 }

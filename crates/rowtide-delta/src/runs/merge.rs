@@ -11,7 +11,7 @@ use rowtide_core::source::Task;
 use rowtide_core::spill::SpillFile;
 use rowtide_core::{Keys, Result, parallel};
 
-use super::tree::{Bounds, Tree};
+use super::tree::{Bounds, Hit, Tree};
 use super::write::add_parents;
 use super::{Entries, Leaves, Run, RunWriter};
 use crate::store::Reader;
@@ -46,6 +46,37 @@ impl Sorted {
             }
         })?;
         Ok(Self { tree, sample, extremes: None })
+    }
+
+    /// Whether all keys are known to be below those of `next`.
+    pub(crate) fn precedes(&self, next: &Self) -> bool {
+        self.extremes
+            .as_ref()
+            .zip(next.extremes.as_ref())
+            .is_some_and(|([_, own], [next, _])| own < next)
+    }
+
+    /// Searches pieces of which each precedes the next, as if they were one tree.
+    pub(crate) fn search_all(
+        pieces: &[Self],
+        keys: &Keys,
+        mut range: Range<usize>,
+        mut found: impl FnMut(usize, Hit),
+    ) -> Result<()> {
+        let ends_before = |piece: &Self, key: &[u8]| {
+            piece.extremes.as_ref().is_some_and(|[_, greatest]| greatest.as_slice() < key)
+        };
+        while !range.is_empty() {
+            let Some(piece) = pieces
+                .get(pieces.partition_point(|piece| ends_before(piece, keys.get(range.start))))
+            else {
+                break;
+            };
+            let end = keys.partition_point(range.clone(), |key| !ends_before(piece, key));
+            piece.tree.search(keys, range.start..end, &mut found)?;
+            range.start = end;
+        }
+        Ok(())
     }
 
     /// Appends the entries within the bounds.
@@ -105,6 +136,7 @@ impl Pieces {
             .for_each(|key| sample.push(key));
         let extremes = Some([first_key, fences.keys.iter().last().unwrap_or_default().to_vec()]);
         let (root, height) = add_parents(fences, &mut bytes, 0);
+        bytes.shrink_to_fit();
         let (reader, base): (Arc<dyn Reader>, u64) = match self.room.checked_sub(bytes.capacity()) {
             Some(room) => {
                 self.room = room;

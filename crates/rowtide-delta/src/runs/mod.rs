@@ -52,6 +52,12 @@ impl Entries {
         }
     }
 
+    /// Of sorted entries, those that have the key of the one before.
+    pub(crate) fn repeats(&self) -> impl Iterator<Item = usize> {
+        (1..self.len())
+            .filter(|&at| Keys::compare(self.keys.get(at), self.keys.get(at - 1)).is_eq())
+    }
+
     /// In key order. Equal keys keep their order.
     pub(crate) fn sorted(self) -> Self {
         let order = self.keys.sorted_order();

@@ -48,6 +48,10 @@ impl Leaves {
         leaves
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.entries == 0
+    }
+
     /// Appends the blocks' last keys and pointers to `level`, for blocks that are put at `offset`.
     fn add_to(&self, level: &mut Entries, offset: u64) {
         level.keys.extend_from(&self.fences.keys, 0..self.fences.len());

@@ -66,6 +66,10 @@ fn is_absent(error: &io::Error) -> bool {
     matches!(error.kind(), Io::NotFound | Io::NotADirectory)
 }
 
+fn sync_folder(folder: &Path) -> Result<()> {
+    File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed("sync", folder))
+}
+
 fn create_folders(folder: &Path) -> io::Result<()> {
     let new = folder.ancestors().take_while(|ancestor| !ancestor.exists()).count();
     fs::create_dir_all(folder)?;
@@ -99,6 +103,31 @@ impl Store for Local {
         let mut upload = self.start(path, durability)?;
         upload.write(bytes)?;
         upload.publish(|file, path| file.persist_noclobber(path))
+    }
+
+    fn share(&self, from: &dyn Store, old: &str, new: &str) -> Result<bool> {
+        let Some(root) = from.url().to_file_path().ok().filter(|_| !from.is_remote()) else {
+            return Ok(false);
+        };
+        let (old, new) = (root.join(old), self.root.join(new));
+        let folder = new.parent().unwrap_or(&self.root);
+        create_folders(folder).map_err(failed("write", folder))?;
+        // Not every disk has hard links, and they cannot reach another.
+        if fs::hard_link(old, &new).is_err() {
+            return Ok(false);
+        }
+        sync_folder(folder).map(|()| true)
+    }
+
+    fn prune_all_folders(&self) {
+        fn prune(folder: &Path) {
+            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+            entries
+                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                .for_each(|entry| prune(&entry.path()));
+            let _ = fs::remove_dir(folder);
+        }
+        prune(&self.root);
     }
 
     fn list(&self, folder: &str) -> Result<Vec<Listed>> {
@@ -144,8 +173,7 @@ impl Store for Local {
     }
 
     fn sync_folder(&self, folder: &str) -> Result<()> {
-        let path = self.root.join(folder);
-        File::open(&path).and_then(|folder| folder.sync_all()).map_err(failed("sync", &path))
+        sync_folder(&self.root.join(folder))
     }
 
     fn for_kernel(&self) -> Result<(Arc<dyn ObjectStore>, Url)> {
@@ -215,9 +243,7 @@ impl LocalUpload {
             renamed => renamed.map_err(failed("write", &self.path))?,
         };
         if let (true, Some(folder)) = (durable, self.path.parent()) {
-            File::open(folder)
-                .and_then(|folder| folder.sync_all())
-                .map_err(failed("sync", folder))?;
+            sync_folder(folder)?;
         }
         Ok(true)
     }

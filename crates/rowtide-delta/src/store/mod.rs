@@ -56,6 +56,10 @@ pub(crate) trait Store: Send + Sync {
     /// Creates a whole file unless one is there. This is what decides races between writers.
     fn put_if_absent(&self, path: &str, bytes: Bytes, durability: Durability) -> Result<bool>;
 
+    /// Gives a file of `from` a further name here, without moving its bytes through this process.
+    /// False if the two stores are too far apart for that.
+    fn share(&self, from: &dyn Store, old: &str, new: &str) -> Result<bool>;
+
     /// All files below a folder, in no order. `""` is the root.
     fn list(&self, folder: &str) -> Result<Vec<Listed>>;
 
@@ -64,6 +68,9 @@ pub(crate) trait Store: Send + Sync {
 
     /// Removes the folders above a deleted file that are now empty, where a store has folders.
     fn prune_folders(&self, _path: &str) {}
+
+    /// Removes the table's folder and those in it, as far as they hold no file.
+    fn prune_all_folders(&self) {}
 
     /// Makes sure that the files now visible in a folder survive a power cut.
     fn sync_folder(&self, folder: &str) -> Result<()>;

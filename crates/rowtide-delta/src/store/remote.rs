@@ -17,6 +17,7 @@ use url::Url;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Durability, Listed, REMOTE_GAP, Reader, Store, Upload, missing, read_joined};
+use crate::log::snapshot::decode_path;
 
 const CONCURRENT_READS: usize = 32;
 
@@ -166,6 +167,25 @@ impl Store for Remote {
             // S3 also says this while a rival's write is still under way.
             (Ok(None), object_store::Error::AlreadyExists { .. }) => Ok(false),
             (_, error) => Err(object.failed("write")(error)),
+        }
+    }
+
+    fn share(&self, from: &dyn Store, old: &str, new: &str) -> Result<bool> {
+        // Only a URL whose host is the bucket tells which bucket it is.
+        let bucket = |url: &Url| {
+            (url.scheme() != "https" && url.has_host())
+                .then(|| url[..url::Position::BeforePath].to_owned())
+        };
+        if bucket(&self.url).is_none_or(|own| Some(own) != bucket(from.url())) {
+            return Ok(false);
+        }
+        let Ok(old) = Path::parse(format!("{}{old}", decode_path(from.url().path()))) else {
+            return Ok(false);
+        };
+        let object = self.object(new)?;
+        match wait(self.store.copy(&old, &object.path))? {
+            Err(object_store::Error::NotFound { .. }) => Err(missing(old)),
+            copied => copied.map(|()| true).map_err(object.failed("write")),
         }
     }
 

@@ -39,6 +39,21 @@ impl Uncommitted {
         upload.finish()
     }
 
+    /// Makes a file of `from` one of ours, by a link or a copy.
+    pub(crate) fn import(&self, from: &dyn Store, old: &str, new: &str, size: u64) -> Result<()> {
+        const PORTION: u64 = 16 << 20;
+        let Some(store) = &self.store else { return Ok(()) };
+        lock(&self.paths).push(new.into());
+        if store.share(from, old, new)? {
+            return Ok(());
+        }
+        let (reader, mut upload) = (from.open(old)?, store.create(new, Durability::Durable)?);
+        for start in (0..size).step_by(PORTION as usize) {
+            upload.write(reader.read(start..size.min(start + PORTION))?)?;
+        }
+        upload.finish()
+    }
+
     /// Leaves the files in place, because a commit names them or may do so.
     pub(crate) fn keep(&self) {
         lock(&self.paths).clear();

@@ -16,7 +16,7 @@ use crate::data::scan::{Chunk, scan};
 use crate::index::Lookup;
 use crate::runs::Entries;
 use crate::state::{KeyPositions, State};
-use crate::view::{View, row_id};
+use crate::view::View;
 
 const EXAMPLES: usize = 5;
 
@@ -97,7 +97,7 @@ fn check_file(view: &Arc<View>, file: usize, digest: &mut Digest, memory: usize)
         let live = (chunk.first_row..).zip(0..chunk.rows()).filter(|(row, _)| !mask.contains(*row));
         let key = |at| if keys.is_empty() { &[][..] } else { keys.get(at) };
         Ok(live
-            .map(|(row, at)| hash_entry(key(at), row_id(file, row), fingerprints[at]))
+            .map(|(row, at)| hash_entry(key(at), RowId::new(file, row), fingerprints[at]))
             .collect::<Vec<u64>>())
     };
     parallel::in_order(

@@ -66,14 +66,22 @@ impl Paths {
         Ok(paths)
     }
 
-    /// Adds the files that an entry brings in.
-    fn add_entry(&mut self, entry: &Entry, view: &View) -> Result<()> {
-        let store = &*view.table.store;
+    fn add_files_of(&mut self, entry: &Entry, store: &dyn Store) {
         entry
             .adds
             .iter()
             .chain(&entry.change_files)
             .for_each(|add| self.add_file(&add.path, &add.deletion_vector, store));
+        entry
+            .removes
+            .iter()
+            .for_each(|remove| self.add_file(&remove.path, &remove.deletion_vector, store));
+    }
+
+    /// Adds the files that an entry names. What it removes was live in the version before.
+    fn add_entry(&mut self, entry: &Entry, view: &View) -> Result<()> {
+        let store = &*view.table.store;
+        self.add_files_of(entry, store);
         for txn in entry.txns.iter().filter(|txn| txn.app_id == APP_ID) {
             match State::files(store, &view.table.name, txn.version) {
                 Ok(files) => self.0.extend(files),
@@ -88,7 +96,7 @@ impl Paths {
     }
 }
 
-fn has_our_name(file: &Listed) -> bool {
+pub(crate) fn has_our_name(file: &Listed) -> bool {
     let name = file.name();
     name.starts_with(FILE_PREFIX)
         || masks::is_our_file(name)
@@ -97,7 +105,7 @@ fn has_our_name(file: &Listed) -> bool {
 }
 
 /// Leaves out the files of any other table that lies within this one's folder.
-fn own_files(mut listed: Vec<Listed>) -> Vec<Listed> {
+pub(crate) fn own_files(mut listed: Vec<Listed>) -> Vec<Listed> {
     let inner_root = |file: &Listed| {
         file.path
             .find("/_delta_log/")
@@ -117,6 +125,21 @@ pub(crate) fn freeable_bytes(view: &View, listed: &[Listed]) -> Result<u64> {
         .filter(|file| has_our_name(file) && !needed.contains(&file.path))
         .map(|file| file.size)
         .sum())
+}
+
+/// The data and vector files that any part of the log names.
+pub(crate) fn named_by_log(table: &Table, newest: &View) -> Result<HashSet<String>> {
+    let (store, mut paths) = (&*table.home.store, Paths::default());
+    newest
+        .files
+        .iter()
+        .for_each(|file| paths.add_file(&file.add.path, &file.add.deletion_vector, store));
+    let checkpoint =
+        table.home.log.checkpoint_before(None)?.map(|(version, entry)| Ok((version, 0, entry)));
+    for entry in table.entries_from(u64::MAX)?.chain(checkpoint) {
+        paths.add_files_of(&entry?.2, store);
+    }
+    Ok(paths.0)
 }
 
 /// What one look at a table finds.
@@ -139,19 +162,15 @@ impl Table {
         view.definition.check_writable()?;
         let (store, log) = (&self.home.store, &self.home.log);
         let retain = retain.or(view.definition.settings.retain).unwrap_or(DEFAULT_RETENTION);
-        let mut survey = self.survey(retain)?;
+        // Files are listed before the log is read, so each committed file in the list is known as such.
+        let listed = own_files(store.list("")?);
+        let mut survey = self.survey(&listed, retain)?;
 
-        // The newest entry names the files that it removed, and so the values of their partitions.
-        let names_expired = !view.definition.partition.is_empty()
-            && !survey.expired.is_empty()
-            && Some(survey.oldest) == view.snapshot.version();
-        if !options.dry_run && (!survey.orphans.is_empty() || names_expired) {
-            // A slow writer whose files look like orphans now loses its race, and writes them again.
-            let doomed: HashSet<String> =
-                survey.orphans.into_iter().map(|file| file.path).collect();
+        if !options.dry_run && !(survey.orphans.is_empty() && survey.expired.is_empty()) {
+            // A write in flight that counts on any of these files now loses its race, and makes them
+            // anew. The entry also lets the last one expire, which names removed files' partitions.
             view = self.commit_with(|view| Ok(Some(Draft::new(view, VACUUM))))?.0;
-            survey = self.survey(retain)?;
-            survey.orphans.retain(|file| doomed.contains(&file.path));
+            survey = self.survey(&listed, retain)?;
         }
 
         let Survey { oldest, expired, orphans, recent, log_files } = survey;
@@ -177,9 +196,7 @@ impl Table {
         })
     }
 
-    fn survey(&self, retain: Duration) -> Result<Survey> {
-        // Files are listed before the log is read, so each committed file in the list is known as such.
-        let listed = own_files(self.home.store.list("")?);
+    fn survey(&self, listed: &[Listed], retain: Duration) -> Result<Survey> {
         let newest = self.view()?;
         let before = |age: Duration| {
             now_millis().saturating_sub(i64::try_from(age.as_millis()).unwrap_or(i64::MAX))
@@ -197,16 +214,10 @@ impl Table {
             }
             let paths = if is_retained { &mut needed } else { &mut named };
             paths.add_entry(&entry, &newest)?;
-            // What a retained commit removes was live in the version before, which is retained too.
-            entry.removes.iter().for_each(|remove| {
-                paths.add_file(&remove.path, &remove.deletion_vector, &*self.home.store)
-            });
         }
         let expires_log = !is_retained && self.keep_version(oldest, &newest, &mut needed)?;
         if let Some((_, checkpoint)) = self.home.log.checkpoint_before(None)? {
-            checkpoint.removes.iter().for_each(|remove| {
-                named.add_file(&remove.path, &remove.deletion_vector, &*self.home.store)
-            });
+            named.add_files_of(&checkpoint, &*self.home.store);
         }
 
         let mut survey = Survey {
@@ -216,7 +227,7 @@ impl Table {
             recent: 0,
             log_files: Vec::new(),
         };
-        for file in listed.into_iter().filter(|file| !needed.0.contains(&file.path)) {
+        for file in listed.iter().filter(|file| !needed.0.contains(&file.path)).cloned() {
             if let Some(version) = log::version_of(&file) {
                 survey.log_files.extend((expires_log && version < oldest).then_some(file));
             } else if named.0.contains(&file.path) {

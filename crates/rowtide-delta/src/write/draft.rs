@@ -83,7 +83,11 @@ impl Draft {
         let (mut mask_files, mut known) = (Vec::<MaskFile>::new(), base.known_masks());
         let mut add_masked = |add: &Add, rows: u64, mask: Mask| -> Result<Arc<Add>> {
             if mask.is_empty() {
-                return Ok(Arc::new(Add { data_change: changes_rows, ..add.clone() }));
+                return Ok(Arc::new(Add {
+                    data_change: changes_rows,
+                    deletion_vector: None,
+                    ..add.clone()
+                }));
             }
             let mut file = mask_files.pop_if(|file| !file.is_full()).unwrap_or_else(MaskFile::new);
             let vector = file.add(&mask)?;

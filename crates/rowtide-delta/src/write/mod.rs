@@ -29,8 +29,8 @@ pub(crate) const LOAD: &str = "LOAD";
 
 #[derive(Clone)]
 pub(crate) enum Intent {
-    /// Change some rows of the table as it is.
-    Apply,
+    /// Change some rows of the table as it is. The log calls that by this name.
+    Change(&'static str),
     /// Make the table. If it exists, it must have these very rows, as after a retry.
     Create(Arc<Definition>),
     /// Replace all rows, and the definition `from` with `to`.
@@ -67,9 +67,9 @@ impl Writer {
 }
 
 impl Table {
-    /// The target for changes to this table.
-    pub fn writer(&self, options: WriteOptions) -> Writer {
-        Writer::new(self, Intent::Apply, options)
+    /// The target for changes to this table. `operation` names them in its history.
+    pub fn writer(&self, operation: &'static str, options: WriteOptions) -> Writer {
+        Writer::new(self, Intent::Change(operation), options)
     }
 
     /// The target for a load that makes this table.

@@ -5,7 +5,6 @@ use rowtide_core::Result;
 use rowtide_core::target::RowId;
 
 use crate::data::masks::{self, Mask};
-use crate::view::place_of;
 
 /// Rows are listed until there are this many, since a mask takes sorted rows far faster.
 const LISTED_ROWS: usize = 2 << 20;
@@ -22,7 +21,7 @@ pub(super) struct Retired {
 
 impl Retired {
     pub(super) fn extend(&mut self, rows: impl Iterator<Item = RowId>) -> Result<()> {
-        for (file, row) in rows.map(place_of) {
+        for (file, row) in rows.map(RowId::place) {
             if file >= self.files.len() {
                 self.files.resize_with(file + 1, Default::default);
             }

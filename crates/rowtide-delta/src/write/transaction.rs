@@ -21,7 +21,7 @@ use crate::index::Lookup;
 use crate::log::queue::Turn;
 use crate::state::{KeyPositions, NewPositions, State};
 use crate::store::Uncommitted;
-use crate::view::{View, place_of};
+use crate::view::View;
 use crate::{lock, log};
 
 pub(super) struct DeltaTransaction {
@@ -32,6 +32,7 @@ pub(super) struct DeltaTransaction {
     definition: Arc<Definition>,
     dry_run: bool,
     lookup: Lookup,
+    group_lookups: Mutex<HashMap<Vec<usize>, Arc<Lookup>>>,
     /// After a clear, the ascending rows that it left.
     survivors: Option<Vec<RowId>>,
     base_state: State,
@@ -58,7 +59,9 @@ impl DeltaTransaction {
                 }
                 Some(view) => return Err(already_exists(&view)),
             },
-            Intent::Apply => table.view().map(|view| (view.clone(), view.definition.clone()))?,
+            Intent::Change(_) => {
+                table.view().map(|view| (view.clone(), view.definition.clone()))?
+            }
             Intent::Overwrite { from, to } | Intent::Rewrite { from, to, .. } => {
                 match table.view()? {
                     view if view.definition == *from => (view, to.clone()),
@@ -93,6 +96,7 @@ impl DeltaTransaction {
             base,
             definition,
             dry_run,
+            group_lookups: Mutex::default(),
             survivors: None,
             base_state,
             state,
@@ -129,7 +133,7 @@ impl DeltaTransaction {
     fn draft(&mut self, files: &Files, retired: Retired, counts: &Counts) -> Result<Option<Draft>> {
         let base = self.base.clone();
         let operation = match self.writer.intent {
-            Intent::Apply => "APPLY",
+            Intent::Change(operation) => operation,
             Intent::Create(_) | Intent::Overwrite { .. } => LOAD,
             Intent::Rewrite { .. } => crate::alter::ALTER,
         };
@@ -150,7 +154,7 @@ impl DeltaTransaction {
                     let retired: HashMap<usize, Mask> = retired.finish()?.into_iter().collect();
                     let is_retired =
                         |(file, row)| retired.get(&file).is_some_and(|mask| mask.contains(row));
-                    survivors.retain(|&row| !is_retired(place_of(row)));
+                    survivors.retain(|&row| !is_retired(row.place()));
                     keep_only(&mut draft, survivors)?;
                 }
             }
@@ -244,6 +248,27 @@ impl Transaction for DeltaTransaction {
             found.retain(|found| survivors.binary_search(&found.row).is_ok());
         }
         Ok(found)
+    }
+
+    fn find_groups(&self, columns: &[usize], values: &Keys) -> Result<Vec<Found>> {
+        let lookup =
+            Lookup::by_columns(&self.base, columns, self.writer.options.memory, self.dry_run);
+        let lookup =
+            lock(&self.group_lookups).entry(columns.to_vec()).or_insert(Arc::new(lookup)).clone();
+        lookup.find(values).map_err(outrun(&self.writer, &self.base))
+    }
+
+    fn row_count(&self) -> Result<u64> {
+        self.base.live_rows()
+    }
+
+    fn all_rows(&self) -> Result<Box<dyn Iterator<Item = RowId> + '_>> {
+        let live: Vec<Mask> = (0..self.base.files.len())
+            .map(|file| self.base.live_mask(file))
+            .collect::<Result<_>>()?;
+        let ids =
+            |(file, rows): (usize, Mask)| rows.into_iter().map(move |row| RowId::new(file, row));
+        Ok(Box::new(live.into_iter().enumerate().flat_map(ids)))
     }
 
     fn fetch(&self, rows: &[RowId], columns: &[usize]) -> Result<Vec<ArrayRef>> {
@@ -369,15 +394,14 @@ fn keep_only(draft: &mut Draft, mut survivors: &[RowId]) -> Result<()> {
     for file in 0..draft.base.files.len() {
         let own;
         (own, survivors) =
-            survivors.split_at(survivors.partition_point(|&row| place_of(row).0 == file));
+            survivors.split_at(survivors.partition_point(|&row| row.place().0 == file));
         if own.is_empty() {
             draft.removed.push(file);
         } else if (own.len() as u64) < draft.base.live_rows_in(file)? {
-            let mut mask = Mask::new();
-            mask.insert_range(0..draft.base.rows_in(file)?);
+            let mask = crate::data::masks::all(draft.base.rows_in(file)?);
             draft
                 .masked
-                .push((file, mask - own.iter().map(|&row| place_of(row).1).collect::<Mask>()));
+                .push((file, mask - own.iter().map(|&row| row.place().1).collect::<Mask>()));
         }
     }
     Ok(())

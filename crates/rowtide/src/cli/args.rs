@@ -8,7 +8,7 @@ use clap::{ArgGroup, Args, Parser, Subcommand};
 use humantime::parse_duration;
 use rowtide::Format;
 
-use crate::input_args::{InputArgs, parsed};
+use crate::input_args::{InputArgs, ReadArgs, parsed};
 
 /// Keeps huge tables up to date at the cost of the change, not the cost of the table.
 #[derive(Parser)]
@@ -30,6 +30,22 @@ pub(crate) enum Command {
     /// Apply inserts, updates and deletes as one commit
     #[command(after_help = "Example:\n  rowtide apply changes.csv --into lake/customers")]
     Apply(Apply),
+    /// Make a table equal to a full snapshot, writing only the difference
+    #[command(after_help = "Example:\n  rowtide sync extract.parquet --into lake/customers")]
+    Sync(Sync),
+    /// Replace all rows of each group that the input has
+    #[command(
+        after_help = "Example:\n  rowtide replace 'in/*.csv' --into lake/pages --by document_id"
+    )]
+    Replace(Replace),
+    /// Compare two inputs or table versions
+    #[command(
+        after_help = "Example:\n  rowtide diff monday.csv tuesday.csv --key id -o changes.csv"
+    )]
+    Diff(Diff),
+    /// List the row changes of a table's commits
+    #[command(after_help = "Example:\n  rowtide changes lake/customers --after 41")]
+    Changes(Changes),
     /// Write a table's rows out
     #[command(after_help = "Example:\n  rowtide export lake/customers@3 -o customers.parquet")]
     Export(Export),
@@ -47,6 +63,18 @@ pub(crate) enum Command {
         after_help = "Example:\n  rowtide alter lake/customers --add vip=boolean --retype zip=string"
     )]
     Alter(Alter),
+    /// Make a working copy of a table; on one disk no data is copied
+    #[command(after_help = "Example:\n  rowtide clone lake/customers --into work/customers")]
+    Clone(Copy),
+    /// Publish a copy under a table's name, in one commit
+    #[command(after_help = "Example:\n  rowtide promote work/customers --into lake/customers")]
+    Promote(Promote),
+    /// Make an earlier version the newest again
+    #[command(after_help = "Example:\n  rowtide restore lake/customers --to 41")]
+    Restore(Restore),
+    /// Delete a table with all of its versions
+    #[command(after_help = "Example:\n  rowtide drop work/customers --yes")]
+    Drop(Drop),
     /// Merge small files, and rewrite those with many deleted rows
     #[command(after_help = "Example:\n  rowtide optimize lake/customers --purge-deleted")]
     Optimize(Optimize),
@@ -111,12 +139,129 @@ pub(crate) struct Load {
 pub(crate) struct Export {
     /// The table's path or URL, with @VERSION or @TIME for an older version
     pub(crate) table: String,
+    #[command(flatten)]
+    pub(crate) out: Output,
+}
+
+#[derive(Args)]
+pub(crate) struct Output {
     /// The file to write [default: standard output]
     #[arg(short, long, value_name = "FILE")]
     pub(crate) output: Option<PathBuf>,
     /// csv, tsv, parquet, jsonl or arrow [default: by the file's extension, or csv]
     #[arg(long, value_parser = parsed::<Format>)]
     pub(crate) format: Option<Format>,
+}
+
+#[derive(Args)]
+pub(crate) struct Sync {
+    /// Let the snapshot delete more than half of the rows
+    #[arg(long)]
+    pub(crate) allow_mass_delete: bool,
+    /// Exit with 1 if the table differs from the snapshot
+    #[arg(long, requires = "dry_run")]
+    pub(crate) exit_code: bool,
+    #[command(flatten)]
+    pub(crate) write: Apply,
+}
+
+#[derive(Args)]
+pub(crate) struct Replace {
+    /// The columns whose values make a group
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',', required = true)]
+    pub(crate) by: Vec<String>,
+    #[command(flatten)]
+    pub(crate) write: Apply,
+}
+
+#[derive(Args)]
+pub(crate) struct Diff {
+    /// The rows before: a file, folder, glob or table
+    pub(crate) old: String,
+    /// The rows after
+    pub(crate) new: String,
+    /// The columns that identify a row [default: the key of a table]
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    pub(crate) key: Vec<String>,
+    /// Compare and write only these columns, and the key
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    pub(crate) columns: Vec<String>,
+    /// The file of changes, in the format of its extension [default: CSV on standard output]
+    #[arg(short, long, value_name = "FILE")]
+    pub(crate) output: Option<PathBuf>,
+    /// Write three files, as in FILE.inserts.csv, FILE.updates.csv and FILE.deletes.csv
+    #[arg(long, requires = "output")]
+    pub(crate) split: bool,
+    /// The name of the column that gets i, u and d
+    #[arg(long, value_name = "NAME", default_value = "op")]
+    pub(crate) op_column: String,
+    /// Print counts and samples in place of the changes, as on a terminal
+    #[arg(long, conflicts_with = "json")]
+    pub(crate) summary: bool,
+    /// Print the counts as one JSON object in place of the changes
+    #[arg(long)]
+    pub(crate) json: bool,
+    /// Exit with 1 if there are changes
+    #[arg(long)]
+    pub(crate) exit_code: bool,
+    #[command(flatten)]
+    pub(crate) read: ReadArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct Changes {
+    /// The table's path or URL
+    pub(crate) table: String,
+    /// The version before the first commit to list
+    #[arg(long, value_name = "N")]
+    pub(crate) after: u64,
+    /// The last commit to list [default: the newest]
+    #[arg(long, value_name = "M")]
+    pub(crate) to: Option<u64>,
+    #[command(flatten)]
+    pub(crate) out: Output,
+}
+
+#[derive(Args)]
+pub(crate) struct Copy {
+    /// The table to copy, with @VERSION or @TIME for an older version
+    pub(crate) table: String,
+    /// The table that is written
+    #[arg(long, value_name = "TABLE")]
+    pub(crate) into: String,
+    #[command(flatten)]
+    pub(crate) effect: Effect,
+}
+
+#[derive(Args)]
+pub(crate) struct Promote {
+    #[command(flatten)]
+    pub(crate) copy: Copy,
+    /// Go on even if commits made since the clone are lost
+    #[arg(long)]
+    pub(crate) discard_commits: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Restore {
+    /// The table's path or URL
+    pub(crate) table: String,
+    /// The version, or a time
+    #[arg(long, value_name = "N")]
+    pub(crate) to: String,
+    #[command(flatten)]
+    pub(crate) effect: Effect,
+}
+
+#[derive(Args)]
+pub(crate) struct Drop {
+    /// The table's path or URL
+    pub(crate) table: String,
+    /// Go on without asking
+    #[arg(long, short)]
+    pub(crate) yes: bool,
+    #[command(flatten)]
+    pub(crate) effect: Effect,
 }
 
 #[derive(Args)]

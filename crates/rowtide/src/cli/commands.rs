@@ -1,19 +1,23 @@
 //! Turns each command into one call of the library.
 
-use std::io;
+use std::io::{self, IsTerminal};
+use std::path::Path;
 use std::sync::Arc;
 
 use rowtide::{
-    Adoption, Alteration, At, ErrorKind, Format, Input, LoadOptions, OpColumn, Result, Summary,
-    Table, WriteOptions, split_version,
+    Adoption, Alteration, At, Counts, DiffOptions, ErrorKind, Format, Input, LoadOptions, OpColumn,
+    Result, Summary, Table, WriteOptions, split_version,
 };
 
-use crate::args::{Alterations, Apply, Cli, Command};
+use serde_json::json;
+
+use crate::args::{Alterations, Apply, Cli, Command, Diff, Output, Promote};
 use crate::input_args::{pairs, renames, typed_columns};
 use crate::report::{self, Outcome};
 use crate::terminal::{self, Bar};
 
-pub(crate) fn run(cli: Cli) -> Result<()> {
+/// True if `--exit-code` was given and there are differences.
+pub(crate) fn run(cli: Cli) -> Result<bool> {
     let memory = usize::try_from(cli.memory.0).unwrap_or(usize::MAX);
     let to_read = |location: &str| -> Result<(Table, At)> {
         let (name, at) = split_version(location);
@@ -26,8 +30,55 @@ pub(crate) fn run(cli: Cli) -> Result<()> {
             .with_remedy("leave out the @")),
     };
 
-    match cli.command {
-        Command::Apply(args) => write(&to_write(&args.into)?, args, Table::apply),
+    let done = match cli.command {
+        Command::Diff(args) => return diff(args, memory),
+        Command::Sync(args) => {
+            // Asked only whether there is a difference, a large one is an answer too.
+            let allow_mass_delete = args.allow_mass_delete || args.exit_code;
+            let sync = |table: &Table, inputs, options: &WriteOptions| {
+                table.sync(inputs, allow_mass_delete, options)
+            };
+            let Counts { inserted, updated, deleted, .. } =
+                write(&to_write(&args.write.into)?, args.write, sync)?.counts;
+            return Ok(args.exit_code && inserted + updated + deleted > 0);
+        }
+        Command::Apply(args) => write(&to_write(&args.into)?, args, Table::apply).map(drop),
+        Command::Replace(args) => {
+            write(&to_write(&args.write.into)?, args.write, |table, inputs, options| {
+                table.replace(inputs, &args.by, options)
+            })
+            .map(drop)
+        }
+        Command::Changes(args) => {
+            let (table, at) = to_read(&args.table)?;
+            let changes = table.changes(args.after, args.to.map_or(at, At::Version))?;
+            put_out(
+                args.out,
+                |format, out| changes.write(format, out),
+                |format, path| changes.write_file(format, path),
+            )
+        }
+        Command::Clone(args) => {
+            let (table, at) = to_read(&args.table)?;
+            table.clone_into(at, &to_write(&args.into)?, args.effect.dry_run)?.report(&args.effect)
+        }
+        Command::Promote(Promote { copy, discard_commits }) => {
+            let (table, at) = to_read(&copy.table)?;
+            table
+                .promote(at, &to_write(&copy.into)?, discard_commits, copy.effect.dry_run)?
+                .report(&copy.effect)
+        }
+        Command::Restore(args) => {
+            match split_version(&format!("@{}", args.to)).1 {
+                At::Newest => Err(ErrorKind::Usage
+                    .error(format!("`{}` is neither a version nor a time", args.to))),
+                to => to_write(&args.table)?.restore(to, args.effect.dry_run)?.report(&args.effect),
+            }
+        }
+        Command::Drop(args) => {
+            let confirm = |effects: &[String]| terminal::confirm(effects, args.yes);
+            to_write(&args.table)?.drop(&confirm, args.effect.dry_run)?.report(&args.effect)
+        }
         Command::Load(args) => {
             let (key, partition_by) = (args.key, args.partition_by);
             let load = LoadOptions {
@@ -40,21 +91,15 @@ pub(crate) fn run(cli: Cli) -> Result<()> {
             write(&to_write(&args.write.into)?, args.write, |table, inputs, options| {
                 table.load(inputs, &load, options)
             })
+            .map(drop)
         }
         Command::Export(args) => {
             let (table, at) = to_read(&args.table)?;
-            match args.output.filter(|path| path.as_os_str() != "-") {
-                None => table
-                    .export(at, args.format.unwrap_or(Format::Csv), &mut io::stdout())
-                    .map(drop),
-                Some(path) => table.export_file(at, args.format, &path).map(|rows| {
-                    terminal::say(&format!(
-                        "Wrote {} to {}.",
-                        report::count(rows, "row"),
-                        path.display()
-                    ));
-                }),
-            }
+            put_out(
+                args.out,
+                |format, out| table.export(at, format, out),
+                |format, path| table.export_file(at, format, path),
+            )
         }
         Command::Info(args) => to_read(&args.table)
             .and_then(|(table, at)| report::show(&table.info(at)?, args.json, report::info)),
@@ -100,23 +145,68 @@ pub(crate) fn run(cli: Cli) -> Result<()> {
         Command::Vacuum(args) => {
             to_write(&args.table)?.vacuum(args.retain, args.effect.dry_run)?.report(&args.effect)
         }
-    }
+    };
+    done.map(|()| false)
+}
+
+fn input(location: String) -> Input {
+    if location == "-" { Input::reader("standard input", io::stdin()) } else { Input::at(location) }
 }
 
 fn write(
     table: &Table,
     args: Apply,
     operation: impl FnOnce(&Table, Vec<Input>, &WriteOptions) -> Result<Summary>,
-) -> Result<()> {
-    let input = |location: String| {
-        if location == "-" {
-            Input::reader("standard input", io::stdin())
-        } else {
-            Input::at(location)
-        }
-    };
+) -> Result<Summary> {
     let options = WriteOptions { dry_run: args.effect.dry_run, ..args.input.resolve()? };
-    operation(table, args.inputs.into_iter().map(input).collect(), &options)?.report(&args.effect)
+    let summary = operation(table, args.inputs.into_iter().map(input).collect(), &options)?;
+    summary.report(&args.effect).map(|()| summary)
+}
+
+fn put_out(
+    out: Output,
+    to_stream: impl FnOnce(Format, &mut io::Stdout) -> Result<u64>,
+    to_file: impl FnOnce(Option<Format>, &Path) -> Result<u64>,
+) -> Result<()> {
+    let Some(path) = out.output.filter(|path| path.as_os_str() != "-") else {
+        return to_stream(out.format.unwrap_or(Format::Csv), &mut io::stdout()).map(drop);
+    };
+    let rows = to_file(out.format, &path)?;
+    terminal::say(&format!("Wrote {} to {}.", report::count(rows, "row"), path.display()));
+    Ok(())
+}
+
+fn diff(args: Diff, memory: usize) -> Result<bool> {
+    let summarises =
+        args.summary || (!args.json && args.output.is_none() && io::stdout().is_terminal());
+    let options = DiffOptions {
+        key: args.key,
+        columns: args.columns,
+        inputs: args.read.resolve()?,
+        old_values: summarises,
+        memory,
+        progress: Arc::new(Bar),
+    };
+    let difference = rowtide::diff(input(args.old), input(args.new), &options)?;
+    terminal::clear_bar();
+    match &args.output {
+        Some(path) if args.split => difference.write_split(path)?,
+        Some(path) => drop(difference.changes(&args.op_column)?.write_file(None, path)?),
+        None if summarises || args.json => {}
+        None => drop(difference.changes(&args.op_column)?.write(Format::Csv, &mut io::stdout())?),
+    }
+    let Counts { inserted, updated, deleted, unchanged, .. } = difference.counts();
+    if summarises {
+        report::show(&difference.summary()?, false, |summary| {
+            report::difference(&difference.counts(), summary)
+        })?;
+    } else if args.json {
+        let counts = json!({"inserted": inserted, "updated": updated, "deleted": deleted, "unchanged": unchanged});
+        report::show(&counts, true, |_| String::new())?;
+    } else {
+        terminal::say(&format!("{}.", report::main_counts(&difference.counts())));
+    }
+    Ok(args.exit_code && inserted + updated + deleted > 0)
 }
 
 fn alteration(changes: Alterations) -> Result<Alteration> {

@@ -38,6 +38,18 @@ pub(crate) struct InputArgs {
     #[arg(long, value_name = "N", default_value_t = 1000, requires = "rejects", help_heading = CHANGES)]
     max_rejects: u64,
 
+    /// Add the input columns that the table lacks
+    #[arg(long, help_heading = COLUMNS)]
+    add_columns: bool,
+    #[command(flatten)]
+    read: ReadArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct ReadArgs {
+    /// Columns whose differences do not count as a change
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',', help_heading = COLUMNS)]
+    ignore: Vec<String>,
     /// Input columns to leave out
     #[arg(long, value_name = "COLUMNS", value_delimiter = ',', help_heading = COLUMNS)]
     exclude: Vec<String>,
@@ -47,9 +59,6 @@ pub(crate) struct InputArgs {
     /// The type of a new column, such as zip=string or 'price=decimal(12,2)'
     #[arg(long, value_name = "COLUMN=TYPE", help_heading = COLUMNS)]
     column_type: Vec<String>,
-    /// Add the input columns that the table lacks
-    #[arg(long, help_heading = COLUMNS)]
-    add_columns: bool,
 
     /// csv, tsv, parquet, json, arrow, xlsx or sas7bdat [default: by extension or content]
     #[arg(long, value_parser = parsed::<Format>, help_heading = FILES)]
@@ -79,6 +88,20 @@ pub(crate) struct InputArgs {
 
 impl InputArgs {
     pub(crate) fn resolve(self) -> Result<WriteOptions> {
+        Ok(WriteOptions {
+            add_columns: self.add_columns,
+            op_column: self.op_column.as_deref().map(OpColumn::from),
+            dialect: self.dialect,
+            sequence_by: self.sequence_by,
+            stream: self.stream.zip(self.position),
+            rejects: self.rejects.map(|file| Rejects { file, max: self.max_rejects }),
+            ..self.read.resolve()?
+        })
+    }
+}
+
+impl ReadArgs {
+    pub(crate) fn resolve(self) -> Result<WriteOptions> {
         let Self {
             format,
             encoding,
@@ -102,15 +125,10 @@ impl InputArgs {
                 header_line,
                 ..ReadOptions::default()
             },
+            ignore: self.ignore,
             exclude: self.exclude,
             rename: renames(&self.rename)?,
             column_types: typed_columns(&self.column_type)?,
-            add_columns: self.add_columns,
-            op_column: self.op_column.as_deref().map(OpColumn::from),
-            dialect: self.dialect,
-            sequence_by: self.sequence_by,
-            stream: self.stream.zip(self.position),
-            rejects: self.rejects.map(|file| Rejects { file, max: self.max_rejects }),
             ..WriteOptions::default()
         })
     }

@@ -18,7 +18,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     match commands::run(args::Cli::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(differs) => ExitCode::from(u8::from(differs)),
         Err(error) if reader_has_left(&error) => ExitCode::SUCCESS,
         Err(error) => {
             terminal::say(&format!("error: {}", error.report()));

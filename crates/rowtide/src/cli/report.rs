@@ -6,7 +6,8 @@ use bytesize::ByteSize;
 use indicatif::HumanCount;
 use itertools::Itertools;
 use rowtide::{
-    Adopted, Checked, CommitRecord, ErrorKind, Info, Optimized, Result, Summary, Vacuumed,
+    Adopted, Checked, CommitRecord, Copied, Counts, DifferenceSummary, Dropped, ErrorKind, Info,
+    Optimized, Result, Summary, Vacuumed,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -67,12 +68,6 @@ impl Outcome for Summary {
         if self.replayed {
             return format!("{heading}: the table has reached this position already.");
         }
-        let always = [
-            (counts.inserted, "inserted"),
-            (counts.updated, "updated"),
-            (counts.deleted, "deleted"),
-            (counts.unchanged, "unchanged"),
-        ];
         let if_any = [
             (counts.superseded, "superseded"),
             (counts.stale, "stale"),
@@ -81,16 +76,61 @@ impl Outcome for Summary {
             (counts.updates_of_absent_keys, "marked update but absent"),
             (counts.deletes_of_absent_keys, "marked delete but absent"),
         ];
-        let list = |parts: &mut dyn Iterator<Item = (u64, &str)>| {
-            parts.map(|(number, what)| format!("{} {what}", HumanCount(number))).join(", ")
-        };
-        let notes = list(&mut if_any.into_iter().filter(|(number, _)| *number > 0));
+        let notes = listed(if_any.into_iter().filter(|(number, _)| *number > 0));
         format!(
             "{heading}: {}{}.",
-            list(&mut always.into_iter()),
+            main_counts(counts),
             if notes.is_empty() { notes } else { format!(" ({notes})") }
         )
     }
+}
+
+fn listed<'a>(counts: impl IntoIterator<Item = (u64, &'a str)>) -> String {
+    counts.into_iter().map(|(number, what)| format!("{} {what}", HumanCount(number))).join(", ")
+}
+
+pub(crate) fn main_counts(counts: &Counts) -> String {
+    listed([
+        (counts.inserted, "inserted"),
+        (counts.updated, "updated"),
+        (counts.deleted, "deleted"),
+        (counts.unchanged, "unchanged"),
+    ])
+}
+
+impl Outcome for Copied {
+    fn describe(&self, dry_run: bool) -> String {
+        format!("{}: {}.", heading(self.version, self.changed, dry_run), count(self.rows, "row"))
+    }
+}
+
+impl Outcome for Dropped {
+    fn describe(&self, _: bool) -> String {
+        let line = format!(
+            "Dropped {} in {}.",
+            count(self.deleted, "row"),
+            count(self.files_deleted as u64, "file")
+        );
+        match self.files_left as u64 {
+            0 => line,
+            left => format!("{line} Left {} of others.", count(left, "file")),
+        }
+    }
+}
+
+pub(crate) fn difference(counts: &Counts, summary: &DifferenceSummary) -> String {
+    let columns = summary
+        .updates_by_column
+        .iter()
+        .map(|(name, rows)| vec![name.clone(), HumanCount(*rows).to_string()]);
+    let columns =
+        [vec!["column".into(), "updates".into()]].into_iter().chain(columns).collect_vec();
+    let parts = [
+        format!("{}.", main_counts(counts)),
+        if columns.len() > 1 { aligned(&columns) } else { String::new() },
+        summary.samples.join("\n"),
+    ];
+    parts.iter().filter(|part| !part.is_empty()).join("\n\n")
 }
 
 #[derive(Serialize)]

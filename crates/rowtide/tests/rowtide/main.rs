@@ -11,4 +11,5 @@ mod model;
 mod order;
 mod races;
 mod scenarios;
+mod snapshots;
 mod support;

@@ -201,7 +201,7 @@ fn a_write_survives_a_vacuum_of_the_version_that_it_builds_on() {
         let rival = |table: &Table| {
             apply(table, "id,a,b\n7,y,y\n");
             table.optimize(true, false).unwrap();
-            assert_eq!(table.vacuum(Some(Duration::ZERO), false).unwrap().oldest_version, 3);
+            assert_eq!(table.vacuum(Some(Duration::ZERO), false).unwrap().oldest_version, 4);
         };
         apply(&race.interrupted(kind, part, rival), "id,a\n1,z\n");
         race.assert_rows(&["1,z,x", "2,x,x", "7,y,y"]);
@@ -235,4 +235,35 @@ fn threads_on_one_handle_all_commit() {
     assert_eq!(rows(&table), ["0,30", "1,30", "2,30", "3,30", "4,30"]);
     assert!(table.info(At::Newest).unwrap().files < 24, "upkeep was starved");
     assert_sound(&table);
+}
+
+#[test]
+fn of_two_replacements_of_one_group_exactly_one_is_left() {
+    let replace = |table: &Table, text| drop(table.replace(csv(text), &["a".into()], &WriteOptions::default()).unwrap());
+    for key in [&["id"][..], &[]] {
+        let race = Race::new();
+        race.table().load(csv("id,a,b\n1,x,old\n2,x,old\n3,y,old\n"), &keyed_by(key), &WriteOptions::default()).unwrap();
+        let table = race.beaten_by(move |table| replace(table, "id,a,b\n1,x,theirs\n4,x,theirs\n5,x,theirs\n"));
+        replace(&table, "id,a,b\n2,x,old\n6,x,ours\n");
+        race.assert_rows(&["2,x,old", "3,y,old", "6,x,ours"]);
+    }
+}
+
+#[test]
+fn a_sync_also_deletes_what_the_rival_inserted() {
+    let race = Race::loaded();
+    let table = race.beaten_by(applying("id,a,b\n1,z,z\n9,z,z\n"));
+    table.sync(csv("id,a,b\n1,x,x\n2,y,y\n3,x,x\n"), false, &WriteOptions::default()).unwrap();
+    race.assert_rows(&["1,x,x", "2,y,y", "3,x,x"]);
+}
+
+#[test]
+fn a_promote_does_not_discard_a_commit_that_came_just_before_it() {
+    let race = Race::loaded();
+    let copy = Table::in_store(race.objects.clone(), "copy").unwrap();
+    race.table().clone_into(At::Newest, &copy, false).unwrap();
+    apply(&copy, "id,a,b\n1,y,y\n");
+    let target = race.beaten_by(applying("op,id\nd,3\n"));
+    assert_eq!(copy.promote(At::Newest, &target, false, false).unwrap_err().kind(), ErrorKind::Refused);
+    race.assert_rows(&["1,x,x", "2,x,x"]);
 }

@@ -1,0 +1,156 @@
+//! Answers questions from the index, whatever state its files are in.
+
+use std::sync::{Arc, Mutex};
+
+use rowtide_core::target::Found;
+use rowtide_core::{Error, ErrorKind, Keys, Result};
+
+use super::{By, Index, Used, search_in_parts};
+use crate::lock;
+use crate::runs::{Entries, Merge, Sorted};
+use crate::view::View;
+
+/// Rebuilding stops helping if this many runs in a row turn out damaged.
+const MAX_REPAIRS: usize = 64;
+
+/// A failure, with the run that is damaged if that is the cause.
+type Fault = (Option<String>, Error);
+
+fn fault_in(used: &Used) -> impl FnOnce(Error) -> Fault {
+    |error| ((error.kind() == ErrorKind::Damaged).then(|| used.run.path.clone()), error)
+}
+
+/// All rows of `keys`, masked ones too.
+fn search(index: &Index, keys: &Keys) -> Result<Vec<Found>, Fault> {
+    search_in_parts(keys, |range| {
+        let mut found = Vec::with_capacity(range.len());
+        for used in &index.used {
+            let searched = used.run.search(keys, range.clone(), |key, hit| {
+                let [number, fingerprint] = hit.values();
+                found.extend(used.row(number).map(|row| Found {
+                    key: key as u32,
+                    row,
+                    fingerprint,
+                }));
+            });
+            searched.map_err(fault_in(used))?;
+        }
+        // Each run's part is sorted already, which the stable sort makes use of.
+        found.sort();
+        Ok(found)
+    })
+}
+
+/// The index of one version, opened on first use and mended when it turns out damaged.
+pub(crate) struct Lookup {
+    view: Arc<View>,
+    by: By,
+    memory: usize,
+    dry_run: bool,
+    index: Mutex<Option<Arc<Index>>>,
+    mended: Mutex<Vec<String>>,
+}
+
+impl Lookup {
+    /// By the table's key.
+    pub(crate) fn new(view: &Arc<View>, memory: usize, dry_run: bool) -> Self {
+        Self::by_columns(view, &view.definition.layout.key, memory, dry_run)
+    }
+
+    /// By any columns. Those that the key starts with need no index of their own.
+    pub(crate) fn by_columns(
+        view: &Arc<View>,
+        columns: &[usize],
+        memory: usize,
+        dry_run: bool,
+    ) -> Self {
+        let layout = &view.definition.layout;
+        Self {
+            by: if layout.key.starts_with(columns) {
+                By::key(layout)
+            } else {
+                By { columns: columns.to_vec(), is_group: true }
+            },
+            view: view.clone(),
+            memory,
+            dry_run,
+            index: Mutex::default(),
+            mended: Mutex::default(),
+        }
+    }
+
+    /// The runs that turned out damaged.
+    pub(crate) fn mended(&self) -> Vec<String> {
+        lock(&self.mended).clone()
+    }
+
+    fn index(&self) -> Result<Arc<Index>> {
+        let mut slot = lock(&self.index);
+        let index = slot.take().map_or_else(
+            || Index::open(&self.view, &self.by, self.memory, self.dry_run).map(Arc::new),
+            Ok,
+        )?;
+        Ok(slot.insert(index).clone())
+    }
+
+    /// Runs `work`, and again without any run that it reports as damaged.
+    fn mending<T>(&self, mut work: impl FnMut(&Index) -> Result<T, Fault>) -> Result<T> {
+        let mut repairs = 0;
+        loop {
+            let index = self.index()?;
+            match work(&index) {
+                Ok(done) => return Ok(done),
+                Err((Some(run), _)) if repairs < MAX_REPAIRS => {
+                    lock(&self.view.table.runs.0).insert(run.clone(), None);
+                    if !self.dry_run {
+                        self.view.table.store.delete(&run)?;
+                    }
+                    lock(&self.index).take_if(|current| Arc::ptr_eq(current, &index));
+                    lock(&self.mended).push(run);
+                    repairs += 1;
+                }
+                Err((_, error)) => return Err(error),
+            }
+        }
+    }
+
+    /// The live rows of these ascending keys.
+    pub(crate) fn find(&self, keys: &Keys) -> Result<Vec<Found>> {
+        if self.view.files.is_empty() || keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut found = self.mending(|index| search(index, keys))?;
+        let masks = self.view.masks(found.iter().map(|found| found.row.place().0))?;
+        found.retain(|found| {
+            let (file, row) = found.row.place();
+            masks[file].as_ref().is_none_or(|mask| !mask.contains(row))
+        });
+        Ok(found)
+    }
+
+    /// Passes all live entries, with row ids as their first values, through `map` and `consume`.
+    /// Reads each run through once before that, so that nothing is consumed twice after a repair.
+    pub(crate) fn for_each<T: Send>(
+        &self,
+        map: impl Fn(Entries) -> Result<T> + Sync,
+        consume: impl FnMut(T) -> Result<()>,
+    ) -> Result<()> {
+        let verify = |used: &Used| used.run.verify().map_err(fault_in(used));
+        self.mending(|index| index.used.iter().try_for_each(verify))?;
+        let index = self.index()?;
+        let masks = self.view.masks(0..self.view.files.len())?;
+        let sources: Vec<Sorted> =
+            index.used.iter().map(|used| Sorted::of_run(&used.run)).collect::<Result<_>>()?;
+        let renumber = |source: usize, number| {
+            let id = index.used[source].row(number)?;
+            let (file, row) = id.place();
+            masks[file].as_ref().is_none_or(|mask| !mask.contains(row)).then_some(id.0)
+        };
+        Merge {
+            sources: &sources,
+            renumber: &renumber,
+            workers: rowtide_core::driver::workers(self.memory),
+        }
+        .for_each(map, consume)
+    }
+}
