@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Self
 from wsgiref.types import StartResponse, WSGIEnvironment
 
-from moto.core import DEFAULT_ACCOUNT_ID
+from moto.core.models import DEFAULT_ACCOUNT_ID
 from moto.moto_server.werkzeug_app import create_backend_app
 from moto.s3.models import s3_backends
 from werkzeug.serving import make_server

@@ -1,6 +1,7 @@
 """Tables and Parquet folders that other engines wrote."""
 
 import json
+import shutil
 
 import deltalake
 import duckdb
@@ -35,6 +36,8 @@ def test_a_delta_table_is_adopted_only_when_confirmed(rowtide, table):
     assert "rowtide adopt" in rowtide.refusal("apply", rowtide.file("id,v 1,x"), "--into", table)
     message = rowtide.refusal("adopt", table, "--key", "id")
     assert "deletionVectors" in message and "--yes" in message
+    rowtide.load(FIRST, table.with_name("target"), "--key", "id")
+    assert "rowtide adopt" in rowtide.refusal("promote", table, "--into", table.with_name("target"))
     assert rowtide("adopt", table, "--key", "id", "--dry-run")["rows"] == 3
     assert files(table) == before
 
@@ -171,6 +174,13 @@ def test_column_mapping_at_any_depth(rowtide, table, mode):
         {"code": [1, 2], "p": ["c", "b"], "items": first["items"], "added": [None] * 2}
     )
     assert rows(rowtide.export(table)) == rows(delta_rs(table)) == rows(expected)
+    # The dropped column's values are still in the files, and a restore brings them back.
+    rowtide("alter", table, "--drop", "added,items")
+    shutil.rmtree(table / "_rowtide" / "index")
+    assert rowtide.apply("code,p 1,c", table)["unchanged"] == 1
+    rowtide("restore", table, "--to", "3")
+    assert rowtide.apply("id,p,items,added 1,c,,", table)["updated"] == 1
+    assert rowtide("check", table)["problems"] == []
     assert pq.read_schema(min(written)).field("c1").metadata[b"PARQUET:field_id"] == b"1"
 
 

@@ -2,7 +2,8 @@
 
 import os
 import random
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
 
 import boto3
 import pyarrow as pa
@@ -37,17 +38,23 @@ def client(server):
     )
 
 
+def read_by_delta_rs(server):
+    # In another process, because delta-rs holds the interpreter lock that the server needs.
+    with ProcessPoolExecutor(1, get_context("spawn")) as reader:
+        return rows(reader.submit(delta_rs, TABLE, storage_options=server.environment).result())
+
+
 def test_a_tables_life(rowtide, server):
     rowtide.load("id,p,v 1,a/b,x 2,é%,x 3,é%,x", TABLE, "--key", "id", "--partition-by", "p")
     rowtide.apply("op,lsn,id,v u,5,1,y d,6,2,", TABLE, "--sequence-by", "lsn")
     expected = rows(pa.table({"id": [1, 3], "p": ["a/b", "é%"], "v": ["y", "x"]}))
-    assert rows(delta_rs(TABLE, storage_options=server.environment)) == expected
+    assert read_by_delta_rs(server) == expected
     assert rowtide.lines(f"{TABLE}@0") == "1,a/b,x 2,é%,x 3,é%,x"
 
     rowtide("optimize", TABLE, "--purge-deleted")
     assert rowtide("vacuum", TABLE, "--retain", "0")["files_deleted"] > 0
     assert rowtide.apply("lsn,id,v 4,2,late", TABLE, "--sequence-by", "lsn")["stale"] == 1
-    assert rows(delta_rs(TABLE, storage_options=server.environment)) == expected
+    assert read_by_delta_rs(server) == expected
     assert rowtide("check", TABLE)["problems"] == []
     assert rowtide("info", TABLE)["freeable_bytes"] == 0
 

@@ -32,7 +32,8 @@ def _peer_diff(old: Path, new: Path, key: tuple[str, ...], out: Path) -> None:
     hashed = f"select {columns}, hash(*columns(*)) as h from"
     duckdb.connect().execute(f"""
         create temp table changed as
-            select {columns}, case when o.h is null then 'i' when n.h is null then 'd' else 'u' end as op
+            select {columns},
+                case when o.h is null then 'i' when n.h is null then 'd' else 'u' end as op
             from ({hashed} {literal(old)}) o full join ({hashed} {literal(new)}) n using ({columns})
             where o.h is distinct from n.h;
         copy (

@@ -114,13 +114,6 @@ impl Changes {
         self.origins()[row]
     }
 
-    /// The same changes with NULL as the value of each unsent column.
-    pub(crate) fn with_all_sent(self) -> Result<Self> {
-        let (schema, mut columns, rows) = self.0.into_parts();
-        columns[schema.fields().len() - OWN_COLUMNS + 2] = Arc::new(BinaryArray::new_null(rows));
-        Ok(Self(RecordBatch::try_new(schema, columns)?))
-    }
-
     /// Whole rows with other ops, from the same origins.
     pub(crate) fn recast(&self, layout: &Layout, rows: RecordBatch, ops: Vec<Op>) -> Result<Self> {
         let (origins, none) = (self.origins().to_vec().into(), BinaryArray::new_null(self.len()));

@@ -35,6 +35,16 @@ impl RowSet {
         word.is_some_and(|word| word >> (offset % 64) & 1 == 1)
     }
 
+    /// The rows among a segment's first `rows` that are not in the set.
+    pub fn absent(&self, segment: usize, rows: u64) -> impl Iterator<Item = u64> {
+        let words =
+            self.segments.get(segment).into_iter().flatten().copied().chain(std::iter::repeat(0));
+        let gaps = (0..rows).step_by(64).zip(words).filter(|(_, word)| *word != u64::MAX);
+        gaps.flat_map(move |(start, word)| {
+            (start..rows.min(start + 64)).filter(move |row| word >> (row - start) & 1 == 0)
+        })
+    }
+
     /// The number of rows.
     pub fn len(&self) -> u64 {
         self.len

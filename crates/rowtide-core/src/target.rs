@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use serde::{Deserialize, Serialize};
 
 use crate::changes::ColumnSet;
-use crate::{Counts, Keys, Layout, Result};
+use crate::{Counts, Keys, Layout, Result, RowSet};
 
 /// A table that takes writes.
 pub trait Target {
@@ -36,8 +36,9 @@ pub trait Transaction: Send + Sync {
     /// How many rows were stored when the write began.
     fn row_count(&self) -> Result<u64>;
 
-    /// Those rows.
-    fn all_rows(&self) -> Result<Box<dyn Iterator<Item = RowId> + '_>>;
+    /// Those of them that are not in `rows`.
+    fn rows_outside<'a>(&'a self, rows: &'a RowSet)
+    -> Result<Box<dyn Iterator<Item = RowId> + 'a>>;
 
     /// These columns of stored rows, in the order given.
     fn fetch(&self, rows: &[RowId], columns: &[usize]) -> Result<Vec<ArrayRef>>;
@@ -59,6 +60,9 @@ pub trait Transaction: Send + Sync {
 
     /// Makes the staged edits ready to commit, and checks that no key was inserted twice.
     fn prepare(&mut self) -> Result<Repeats>;
+
+    /// Ends the write without a commit, and gives the version that it saw, which is durable.
+    fn abandon(self: Box<Self>) -> Result<Option<u64>>;
 
     /// Commits what was prepared, if it changes anything.
     fn commit(self: Box<Self>, counts: &Counts) -> Result<Commit>;

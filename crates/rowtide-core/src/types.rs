@@ -154,15 +154,22 @@ fn parse_name(text: &str) -> Option<DataType> {
         ("decimal" | "numeric", [precision, scale]) => decimal(precision, scale)?,
         ("array", [element]) => array(parse_name(element)?),
         ("map", [key, value]) => map(parse_name(key)?, parse_name(value)?),
-        ("struct", members @ [_, ..]) => DataType::Struct(
-            members
+        ("struct", members @ [_, ..])
+            if members
                 .iter()
-                .map(|member| {
-                    let (name, data_type) = member.split_once(':')?;
-                    Some(Field::new(name.trim(), parse_name(data_type)?, true))
-                })
-                .collect::<Option<_>>()?,
-        ),
+                .map(|own| own.split(':').next().map(crate::names::fold))
+                .all_unique() =>
+        {
+            DataType::Struct(
+                members
+                    .iter()
+                    .map(|member| {
+                        let (name, data_type) = member.split_once(':')?;
+                        Some(Field::new(name.trim(), parse_name(data_type)?, true))
+                    })
+                    .collect::<Option<_>>()?,
+            )
+        }
         _ => return None,
     })
 }

@@ -226,7 +226,7 @@ impl Table {
         let other_columns = move || {
             ErrorKind::Refused
                 .error(format!(
-                    "a column of {name} was renamed, dropped or retyped between these versions"
+                    "the columns or partitions of {name} were redefined between these versions"
                 ))
                 .with_remedy(
                     "ask for the versions on each side of that commit; rowtide history shows it",

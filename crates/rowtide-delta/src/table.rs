@@ -15,6 +15,7 @@ use crate::log::Log;
 use crate::log::actions::DeletionVector;
 use crate::log::snapshot::Snapshot;
 use crate::store::{self, Remote, Store};
+use crate::upkeep::vacuum::{has_our_name, own_files};
 use crate::view::View;
 use crate::{Version, lock};
 
@@ -129,6 +130,20 @@ impl Table {
         };
         lock(&self.newest).clone_from(&view);
         Ok(view)
+    }
+
+    /// A new table would hide the rows of the Parquet files that are in its folder.
+    pub(crate) fn require_no_data(&self, is_expected: &dyn Fn(&str) -> bool) -> Result<()> {
+        let listed = own_files(self.home.store.list("")?);
+        let Some(file) = listed.iter().find(|file| {
+            file.path.ends_with(".parquet") && !has_our_name(file) && !is_expected(&file.path)
+        }) else {
+            return Ok(());
+        };
+        Err(ErrorKind::AlreadyExists.error(format!("{} holds data already, such as {}", self.name(), file.path)).with_remedy(format!(
+            "choose an empty folder, or take this one over with: rowtide adopt {} --key COLUMNS",
+            shell_word(self.name())
+        )))
     }
 
     /// The empty version before the first.

@@ -29,6 +29,11 @@ impl Table {
             ("_commit_version", DataType::Int64),
             ("_commit_timestamp", types::timestamp()),
         ];
+        if let Some((name, _)) = own.iter().find(|(name, _)| last.layout().column(name).is_ok()) {
+            return Err(ErrorKind::Refused
+                .error(format!("the table has a column `{name}` of its own"))
+                .with_remedy("compare two of its versions with rowtide diff"));
+        }
         let layout = Layout { never_empty: Vec::new(), ..last.layout().clone() };
         let wider = layout.clone().with_columns(
             own.into_iter().map(|(name, own)| Field::new(name, own, true)).collect(),

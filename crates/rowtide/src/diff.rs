@@ -121,7 +121,15 @@ pub fn diff(old: Input, new: Input, options: &DiffOptions) -> Result<Difference>
     let (all, WriteOptions { op_column, exclude, rename, ignore, .. }) = (inputs.len(), as_rows);
     let mut both = Feed::new(
         inputs,
-        FeedOptions { only, op_column, exclude, rename, column_types, ..FeedOptions::default() },
+        FeedOptions {
+            only,
+            whole_rows: true,
+            op_column,
+            exclude,
+            rename,
+            column_types,
+            ..FeedOptions::default()
+        },
         common_type,
     )?;
     let layout = both.define_table("the input")?.with_key(&key)?;

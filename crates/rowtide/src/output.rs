@@ -31,10 +31,12 @@ pub(crate) fn write_file(
     }
     let format = format.or(Format::of_path(path)).unwrap_or(Format::Csv);
     let old = path.metadata().ok();
-    // A pipe or a device must be written to, not replaced.
-    if old.as_ref().is_some_and(|old| !old.is_file()) {
+    // A pipe, a device or an open descriptor must be written to, not replaced.
+    let is_descriptor =
+        ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|own| path.starts_with(own));
+    if is_descriptor || old.as_ref().is_some_and(|old| !old.is_file()) {
         let mut file =
-            File::options().write(true).open(path).context(ErrorKind::Storage, failed)?;
+            File::options().append(true).open(path).context(ErrorKind::Storage, failed)?;
         return rowtide_formats::write(format, schema, batches, &mut file);
     }
     let path = &path

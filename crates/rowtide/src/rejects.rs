@@ -1,17 +1,22 @@
 //! The file of rows that a write set aside.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
 use itertools::Itertools;
 use rowtide_core::source::{Reject, RejectSink, Task};
 
+use crate::Result;
 use crate::output::write_file;
-use crate::{Rejects, Result};
 
-impl RejectSink for Rejects {
+/// `None` in a dry run.
+pub(crate) struct RejectFile(pub(crate) Option<PathBuf>);
+
+impl RejectSink for RejectFile {
     /// All values are text, as the input had them, so that the corrected file can be applied.
     fn keep(&self, rejects: &[Reject]) -> Result<()> {
+        let Some(file) = &self.0 else { return Ok(()) };
         let column = |value: &dyn Fn(&Reject) -> Option<&str>| -> ArrayRef {
             Arc::new(rejects.iter().map(value).collect::<StringViewArray>())
         };
@@ -32,12 +37,7 @@ impl RejectSink for Rejects {
         ];
         let rows = RecordBatch::try_from_iter(own.into_iter().chain(values))?;
         let schema = rows.schema();
-        write_file(
-            &self.file,
-            None,
-            schema,
-            Box::new([Box::new(|| Ok(rows)) as Task<'_, _>].into_iter()),
-        )
-        .map(drop)
+        write_file(file, None, schema, Box::new([Box::new(|| Ok(rows)) as Task<'_, _>].into_iter()))
+            .map(drop)
     }
 }

@@ -10,6 +10,7 @@ use rowtide_delta::{Altered, Design};
 use rowtide_formats::{common_type, parsing_text, put_full_load_first};
 
 use crate::input::read_options;
+use crate::rejects::RejectFile;
 use crate::{
     Alteration, At, Counts, ErrorKind, Input, LoadOptions, OpColumn, Result, Summary, Table,
     WriteOptions,
@@ -18,6 +19,12 @@ use crate::{
 /// How often a write starts afresh because a vacuum took the version that it was reading.
 const FRESH_STARTS: usize = 8;
 
+#[derive(PartialEq)]
+enum Rows {
+    Whole,
+    MaybePartial,
+}
+
 impl Table {
     /// Applies changes as one commit. Rows of an input without an op column are upserts.
     pub fn apply(
@@ -25,7 +32,13 @@ impl Table {
         inputs: impl IntoIterator<Item = Input>,
         options: &WriteOptions,
     ) -> Result<Summary> {
-        let feed = feed(inputs, options, Some(self.delta.version(At::Newest)?.layout()), &[])?;
+        let feed = feed(
+            inputs,
+            options,
+            Some(self.delta.version(At::Newest)?.layout()),
+            &[],
+            Rows::MaybePartial,
+        )?;
         let target = self.delta.writer("APPLY", self.effort(options.dry_run));
         self.write(options, |write| driver::apply(&feed, &Current, &target, write))
     }
@@ -74,7 +87,7 @@ impl Table {
                 .error("bad rows cannot be set aside here, since a row that is absent is deleted")
                 .with_remedy("leave out --rejects, and correct the input"));
         }
-        feed(inputs, options, Some(self.delta.version(At::Newest)?.layout()), &[])
+        feed(inputs, options, Some(self.delta.version(At::Newest)?.layout()), &[], Rows::Whole)
     }
 
     /// Makes the table from the inputs, or with `overwrite` replaces its rows, in one commit.
@@ -86,7 +99,7 @@ impl Table {
     ) -> Result<Summary> {
         let existing = if load.overwrite { self.delta.newest()? } else { None };
         let layout = existing.as_ref().map(|version| version.layout());
-        let mut feed = feed(inputs, options, layout, &load.key)?;
+        let mut feed = feed(inputs, options, layout, &load.key, Rows::MaybePartial)?;
         let mut design = match &existing {
             Some(version) => {
                 Design { layout: feed.redefine_table(version.layout())?, ..version.design() }
@@ -175,6 +188,7 @@ fn feed(
     options: &WriteOptions,
     table: Option<&Layout>,
     new_key: &[String],
+    rows: Rows,
 ) -> Result<Feed> {
     let read = read_options(options, table, new_key);
     let mut sources = Vec::new();
@@ -189,14 +203,15 @@ fn feed(
         dialect: options.dialect,
         sequence_by: options.sequence_by.clone(),
         only: Vec::new(),
+        whole_rows: rows == Rows::Whole,
         exclude: options.exclude.clone(),
         rename: options.rename.clone(),
         column_types: options.column_types.clone(),
         add_columns: options.add_columns,
-        rejects: options
-            .rejects
-            .clone()
-            .map(|rejects| (Arc::new(rejects.clone()) as Arc<dyn RejectSink>, rejects.max)),
+        rejects: options.rejects.as_ref().map(|rejects| {
+            let file = (!options.dry_run).then(|| rejects.file.clone());
+            (Arc::new(RejectFile(file)) as Arc<dyn RejectSink>, rejects.max)
+        }),
     };
     Feed::new(sources, feed_options, common_type)
 }

@@ -106,15 +106,8 @@ fn restored(table: &str, what: &str, reset: &str) -> crate::Error {
         ))
 }
 
-/// Ends a write that has nothing to do, to learn the table's version.
-pub(super) fn finish_replay(mut transaction: Box<dyn Transaction>) -> Result<Summary> {
-    transaction.prepare()?;
-    match transaction.commit(&Counts::default())? {
-        Commit::Done { version, .. } => {
-            Ok(Summary { version, replayed: true, ..Summary::default() })
-        }
-        Commit::Again(_) => Err(ErrorKind::Internal.error("an empty write lost a race")),
-    }
+pub(super) fn finish_replay(transaction: Box<dyn Transaction>) -> Result<Summary> {
+    Ok(Summary { version: transaction.abandon()?, replayed: true, ..Summary::default() })
 }
 
 /// Works out and stages the edits. Ranges of keys are probed while earlier ones are written.
@@ -141,12 +134,18 @@ pub(super) fn stage(
     let transaction = &*transaction;
     let carried = super::moves::carried_rows(backlog, transaction, positions.as_ref())?;
     let ignored = write.ignored_columns(transaction.layout())?;
+    let doubts_befores = match (backlog.counts.rejected, &backlog.moves) {
+        (1.., _) => Some("its update may be among the rejected rows"),
+        (_, None) => Some("the partial row that takes over its values cannot be told"),
+        _ => None,
+    };
     let planner = Planner {
         transaction,
         source,
         shape,
         positions: positions.as_ref(),
         carried: &carried,
+        doubts_befores,
         ignored: &ignored,
     };
     backlog.for_each_group(|group| {

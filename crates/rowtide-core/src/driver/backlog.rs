@@ -30,7 +30,8 @@ pub(super) struct Backlog {
     pub(super) truncate: Option<Truncate>,
     /// What became of rows before any reached a shape.
     pub(super) counts: Counts,
-    pub(super) moves: Vec<super::moves::Move>,
+    /// `None` if old images cannot be paired with their partial rows.
+    pub(super) moves: Option<Vec<super::moves::Move>>,
     rows: usize,
     limit: usize,
     held: Held,
@@ -95,7 +96,7 @@ impl Collector {
             order,
             truncate,
             counts: Counts::default(),
-            moves: Vec::new(),
+            moves: Some(Vec::new()),
             rows,
             limit,
             held,
@@ -122,7 +123,7 @@ impl Backlog {
             moves.look_at(&changes, layout)?;
             collector.push(sorted.unwrap_or(changes))
         })?;
-        Ok(Self { moves: moves.found, ..collector.finish(reading.order)? })
+        Ok(Self { moves: moves.finish(), ..collector.finish(reading.order)? })
     }
 
     pub(super) fn len(&self) -> usize {

@@ -12,8 +12,13 @@ use crate::shape::with_stored;
 use crate::target::{Found, Transaction};
 use crate::{Op, Result, batches};
 
-/// The whole old rows of updates that changed their key, by the origin of the update.
-pub(super) type Carried = HashMap<u64, RecordBatch>;
+/// The partial updates that change their key, by the origins of their two halves.
+pub(super) struct Carried {
+    /// For each update, the old key's whole row, if there is one.
+    pub(super) old_rows: HashMap<u64, Option<RecordBatch>>,
+    /// For each removal, the columns whose values live on under the new key.
+    pub(super) removals: HashMap<u64, ColumnSet>,
+}
 
 /// Where a value comes from, as an index into the arrays that are interleaved.
 const SENT: usize = 0;
@@ -21,7 +26,7 @@ const NOTHING: usize = 1;
 const STORED: usize = 2;
 const FIRST_CARRIED: usize = 3;
 
-/// The piece's rows with their unsent values filled in, and the first `Amend` that has no earlier row.
+/// The piece's rows with their unsent values filled in, and the first that needs an earlier row but has none.
 pub(super) fn complete(
     piece: &Piece,
     stored: &[Found],
@@ -39,9 +44,8 @@ pub(super) fn complete(
     let (mut to_fetch, mut old_rows, mut orphan) = (Vec::new(), Vec::new(), None);
     for (span, stored) in with_stored(&piece.spans, stored) {
         for row in span.clone().filter(|&row| unsent.is_valid(row)) {
-            let moved =
-                if carried.is_empty() { None } else { carried.get(&piece.changes.origin(row)) };
-            let source = match (moved, stored.last()) {
+            let moved = carried.old_rows.get(&piece.changes.origin(row));
+            let source = match (moved.and_then(Option::as_ref), stored.last()) {
                 (Some(old_row), _) => {
                     old_rows.push(old_row);
                     (FIRST_CARRIED + old_rows.len() - 1, 0)
@@ -53,7 +57,7 @@ pub(super) fn complete(
                 }
                 _ => (NOTHING, 0),
             };
-            if source.0 == NOTHING && piece.ops[row] == Op::Amend {
+            if source.0 == NOTHING && (piece.ops[row] == Op::Amend || moved.is_some()) {
                 orphan = orphan.or(Some(row));
             }
             earlier.push((row, source));

@@ -29,7 +29,7 @@ pub trait ScratchIndex: Sync {
     fn is_repeat(&self, row: RowId) -> bool;
 }
 
-/// Two inputs to compare, both read in one layout.
+/// Two inputs to compare. Both must send all the columns of one layout.
 pub struct Diff<'a> {
     /// The rows before.
     pub old: &'a dyn Source,
@@ -53,12 +53,8 @@ impl Diff<'_> {
     ) -> Result<Counts> {
         let (layout, ignored) = (self.layout, write.ignored_columns(self.layout)?);
         self.index_old(index, &ignored, write)?;
-        // A JSON row that leaves a column out has NULL there: there is no table to keep a value.
         let find = |keys: &Keys, _: &[usize]| index.find(keys);
-        let mut new = self.new.read(layout)?;
-        new.batches = Box::new(new.batches.map(|read| -> Task<'_, _> {
-            Box::new(|| read().and_then(|(changes, share)| Ok((changes.with_all_sent()?, share))))
-        }));
+        let new = self.new.read(layout)?;
         let mut screened =
             Screen { layout, find: &find, ignored: &ignored, write }.run(new, &|_| Ok(()))?;
 

@@ -3,10 +3,10 @@
 use itertools::Itertools;
 
 use super::order::Piece;
+use super::plan::Planner;
 use crate::changes::ColumnSet;
 use crate::shape::with_stored;
-use crate::source::Source;
-use crate::target::{Found, Positions, Remembered, Transaction, still_showing};
+use crate::target::{Found, Positions, Remembered, still_showing};
 use crate::{ErrorKind, Result};
 
 pub(super) const REMEDY: &str = "send the affected rows whole, with a new position";
@@ -39,12 +39,20 @@ pub(super) fn drop_stale(
     piece: &mut Piece,
     stored: &[Found],
     table: &Positions,
-    transaction: &dyn Transaction,
-    source: &dyn Source,
+    planner: &Planner,
 ) -> Result<(u64, Remembered)> {
+    let Planner { transaction, source, carried, .. } = planner;
     let known = transaction.recall(&piece.keys)?;
     let stale = stale_counts(piece, stored, &known, table);
     let (changes, positions) = (&piece.changes, piece.changes.positions());
+    // A late change to a key that has moved may have had the values that moved with it.
+    let unsent_at = |row| {
+        carried
+            .removals
+            .get(&changes.origin(row))
+            .cloned()
+            .unwrap_or_else(|| changes.unsent_at(row))
+    };
     let (mut remember, mut end) = (Remembered::default(), 0);
 
     for (key, span) in piece.spans.iter_mut().enumerate() {
@@ -64,9 +72,9 @@ pub(super) fn drop_stale(
                     (start..end).filter(|&own| known.positions.get(own) > positions.value(row));
                 let newer = newer_known
                     .map(|own| known.unsent[own].clone())
-                    .chain(span.clone().map(|row| changes.unsent_at(row)));
+                    .chain(span.clone().map(unsent_at));
                 let unsent_since = newer.reduce(|a, b| a.intersection(&b)).unwrap_or_default();
-                let own_unsent = changes.unsent_at(row);
+                let own_unsent = unsent_at(row);
                 if let Some(column) =
                     unsent_since.iter().find(|&column| !own_unsent.contains(column))
                 {
@@ -84,7 +92,7 @@ pub(super) fn drop_stale(
         }
 
         let Some(last) = span.clone().next_back() else { continue };
-        let showing = match changes.unsent_at(last) {
+        let showing = match unsent_at(last) {
             whole if whole.is_empty() => {
                 if !is_known(last) {
                     remember.push(key, positions.value(last), whole);
@@ -95,10 +103,8 @@ pub(super) fn drop_stale(
                 // Changes at one position are remembered as one, with all the columns that they sent.
                 let by_position = span.clone().rev().chunk_by(|&row| positions.value(row));
                 let merge = |rows: Vec<usize>| {
-                    let unsent = rows
-                        .iter()
-                        .map(|&row| changes.unsent_at(row))
-                        .reduce(|a, b| a.intersection(&b));
+                    let unsent =
+                        rows.iter().map(|&row| unsent_at(row)).reduce(|a, b| a.intersection(&b));
                     (rows[0], unsent.unwrap_or_default())
                 };
                 let merged: Vec<(usize, ColumnSet)> =

@@ -27,6 +27,11 @@ pub fn load(
         let reading = source.read(&layout)?;
         let mut counts = match reading.order {
             Order::None => append_all(source, reading, &*transaction, write)?,
+            _ if layout.key.is_empty() => {
+                return Err(ErrorKind::Usage
+                    .error("the input has opcodes or positions, which need a key")
+                    .with_remedy("name it with --key; or pass --op-column none if the op column is plain data"));
+            }
             _ => stage(
                 &collect(source, reading, &layout, write)?,
                 source,

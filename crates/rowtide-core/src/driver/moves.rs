@@ -10,6 +10,7 @@ use super::backlog::Backlog;
 use super::complete::{Carried, complete};
 use super::late::stale_counts;
 use super::order::Piece;
+use crate::changes::ColumnSet;
 use crate::target::{Positions, Transaction};
 use crate::{Changes, Keys, Layout, Op, Result};
 
@@ -20,17 +21,32 @@ pub(super) struct Move {
     removal: u64,
     update: u64,
     position: Option<Vec<u8>>,
+    unsent: ColumnSet,
 }
 
 /// Finds the moves among changes that pass in input order.
 #[derive(Default)]
 pub(super) struct Finder {
-    pub(super) found: Vec<Move>,
+    found: Vec<Move>,
+    has_partial_rows: bool,
+    /// Whether some old image is not followed by its update, so that neighbours are no pairs.
+    is_unpaired: bool,
     /// The last change of the batch before, if it could be a first half.
     pending: Option<(Changes, Op)>,
 }
 
+/// Whether two positions are the same, but for the last two bytes, which can rank a removal first.
+fn same_moment(a: &Changes, a_row: usize, b: &Changes, b_row: usize) -> bool {
+    let (a, b) = (a.positions().value(a_row), b.positions().value(b_row));
+    a[..a.len().saturating_sub(2)] == b[..b.len().saturating_sub(2)]
+}
+
 impl Finder {
+    /// The moves, or `None` if there may be some whose halves cannot be told.
+    pub(super) fn finish(self) -> Option<Vec<Move>> {
+        (!(self.is_unpaired && self.has_partial_rows)).then_some(self.found)
+    }
+
     pub(super) fn look_at(&mut self, changes: &Changes, layout: &Layout) -> Result<()> {
         let ops = changes.ops();
         let Some(&last_op) = ops.last() else { return Ok(()) };
@@ -40,10 +56,20 @@ impl Finder {
                 take_record_batch(&changes.0, &UInt32Array::from(vec![ops.len() as u32 - 1]))?;
             self.pending = Some((Changes(last), last_op));
         }
+        let old_images = (1..ops.len())
+            .filter(|&row| ops[row - 1] == Op::Before)
+            .map(|row| (changes, row - 1, row));
+        let mut old_images = old_images.chain(
+            pending.iter().filter(|(_, op)| *op == Op::Before).map(|(before, _)| (before, 0, 0)),
+        );
+        self.is_unpaired |= old_images.any(|(before, at, row)| {
+            !matches!(ops[row], Op::Update | Op::Amend) || !same_moment(before, at, changes, row)
+        });
         let unsent = changes.unsent();
         if unsent.null_count() == unsent.len() {
             return Ok(());
         }
+        self.has_partial_rows = true;
         let keys = Keys::encode(&layout.key_columns(&changes.0))?;
         let pending = match &pending {
             Some((changes, op)) => {
@@ -73,6 +99,7 @@ impl Finder {
                     removal,
                     update,
                     position: position(changes, row),
+                    unsent: changes.unsent_at(row),
                 });
             }
         }
@@ -86,13 +113,17 @@ pub(super) fn carried_rows(
     transaction: &dyn Transaction,
     table: Option<&Positions>,
 ) -> Result<Carried> {
-    let mut carried = Carried::new();
-    if backlog.moves.is_empty() {
+    let all_moves = backlog.moves.as_deref().unwrap_or_default();
+    let mut carried = Carried {
+        old_rows: all_moves.iter().map(|own| (own.update, None)).collect(),
+        removals: all_moves.iter().map(|own| (own.removal, own.unsent.clone())).collect(),
+    };
+    if all_moves.is_empty() {
         return Ok(carried);
     }
     let mut old_keys: HashMap<u64, Piece> = HashMap::new();
     backlog.for_each_group(|group| {
-        for own in &backlog.moves {
+        for own in all_moves {
             if let Some(piece) = group.piece_of(&own.old_key) {
                 old_keys.insert(own.update, group.gather(piece)?);
             }
@@ -101,11 +132,11 @@ pub(super) fn carried_rows(
     })?;
 
     // In the order of time, since one move can take the row that another made.
-    let mut moves: Vec<&Move> = backlog.moves.iter().collect();
+    let mut moves: Vec<&Move> = all_moves.iter().collect();
     moves.sort_by_key(|own| (&own.position, own.update));
     for own in moves {
         let Some(mut piece) = old_keys.remove(&own.update) else { continue };
-        piece.drop_plain_befores()?;
+        piece.drop_plain_befores(&carried)?;
         let stored = transaction.find(&piece.keys)?;
         if let Some(table) = table {
             piece.spans[0].start +=
@@ -125,7 +156,7 @@ pub(super) fn carried_rows(
             }
             (false, None) => continue,
         };
-        carried.insert(own.update, old_row);
+        carried.old_rows.insert(own.update, Some(old_row));
     }
     Ok(carried)
 }

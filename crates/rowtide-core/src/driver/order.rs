@@ -7,6 +7,7 @@ use arrow::compute::take_record_batch;
 use rayon::prelude::*;
 
 use super::backlog::Truncate;
+use super::complete::Carried;
 use crate::{Changes, Keys, Layout, Op, Result, batches};
 
 /// A piece is copied a few times on its way, so it should stay in the processor's cache.
@@ -137,14 +138,17 @@ impl Piece {
     }
 
     /// Leaves out the old images that say nothing.
-    pub(super) fn drop_plain_befores(&mut self) -> Result<()> {
+    pub(super) fn drop_plain_befores(&mut self, carried: &Carried) -> Result<()> {
         if !self.ops.contains(&Op::Before) {
             return Ok(());
         }
         let mut keep = vec![false; self.ops.len()];
         let (mut spans, mut start) = (Vec::with_capacity(self.spans.len()), 0);
         for span in &self.spans {
-            let kept = span.clone().filter(|&row| !self.is_plain_before(row, span));
+            let kept = span.clone().filter(|&row| {
+                !self.is_plain_before(row, span)
+                    || carried.removals.contains_key(&self.changes.origin(row))
+            });
             let end = start + kept.inspect(|&row| keep[row] = true).count();
             spans.push(start..end);
             start = end;

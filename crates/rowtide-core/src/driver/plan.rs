@@ -22,6 +22,8 @@ pub(super) struct Planner<'a> {
     /// The table's positions, if the changes have any.
     pub(super) positions: Option<&'a Positions>,
     pub(super) carried: &'a Carried,
+    /// Why an old image without an update of its key may not mean that the key has changed.
+    pub(super) doubts_befores: Option<&'static str>,
     /// The columns whose differences do not count as a change.
     pub(super) ignored: &'a [usize],
 }
@@ -29,10 +31,22 @@ pub(super) struct Planner<'a> {
 impl Planner<'_> {
     pub(super) fn plan(&self, mut piece: Piece) -> Result<(Edits, Counts)> {
         let (transaction, layout) = (self.transaction, self.transaction.layout());
-        piece.drop_plain_befores()?;
+        piece.drop_plain_befores(self.carried)?;
+        let lone_before =
+            || piece.spans.iter().cloned().flatten().find(|&row| piece.ops[row] == Op::Before);
+        if let Some(doubt) = self.doubts_befores
+            && let Some(row) = lone_before()
+        {
+            let place = self.source.place(piece.changes.origin(row));
+            return Err(ErrorKind::Refused
+                .error(format!("{place}: this old image would delete its row, but {doubt}"))
+                .with_remedy(
+                    "send each update as its old image followed by a sound, whole new row",
+                ));
+        }
         let mut stored = transaction.find(&piece.keys)?;
         let (stale, remembered) = match self.positions {
-            Some(table) => drop_stale(&mut piece, &stored, table, transaction, self.source)?,
+            Some(table) => drop_stale(&mut piece, &stored, table, self)?,
             None => Default::default(),
         };
 
@@ -41,7 +55,7 @@ impl Planner<'_> {
             let (place, key) =
                 (self.source.place(piece.changes.origin(row)), layout.describe_key(&rows, row));
             return Err(ErrorKind::Refused
-                .error(format!("{place}: this change leaves unchanged values out, but there is no row {key} to take them from"))
+                .error(format!("{place}: this change leaves unchanged values out, but there is no earlier row of {key} to take them from"))
                 .with_remedy("apply the key's earlier changes first, or send its row whole"));
         }
         let upserts =

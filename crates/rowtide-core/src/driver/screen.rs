@@ -3,7 +3,7 @@
 
 use std::sync::Mutex;
 
-use arrow::array::{Array, BooleanArray};
+use arrow::array::BooleanArray;
 
 use super::backlog::Collector;
 use super::{Write, workers};
@@ -42,7 +42,7 @@ pub(super) struct Screened {
 struct Hashed {
     changes: Changes,
     keys: Keys,
-    /// Without the `loose` columns: those that are ignored, or that the first row does not send.
+    /// Without the `loose` columns: those that are ignored, or that the input lacks.
     fingerprints: Vec<u64>,
     loose: Vec<usize>,
 }
@@ -60,7 +60,7 @@ enum Step {
     Pooled(Hashed),
 }
 
-/// Refuses changes where whole rows are needed.
+/// Refuses changes where plain rows are needed. All rows of one batch must send the same columns.
 pub(super) fn require_snapshot(reading: &Reading) -> Result<()> {
     match reading.order {
         Order::None => Ok(()),
@@ -69,7 +69,7 @@ pub(super) fn require_snapshot(reading: &Reading) -> Result<()> {
                 "the input holds changes, with opcodes or positions, where plain rows are needed",
             )
             .with_remedy(
-                "use rowtide apply; or pass --op-column none if the op column is plain data",
+                "use rowtide apply; or leave out --sequence-by, and pass --op-column none if an op column is plain data",
             )),
     }
 }
@@ -81,7 +81,7 @@ impl Screen<'_> {
             watch(&changes)?;
             let (rows, hashed) = (changes.len() as u64, self.hash(changes)?);
             let step = if hashed.keys.is_sorted() {
-                Step::Done(self.sift(vec![hashed])?)
+                Step::Done(self.sift(vec![hashed], true)?)
             } else {
                 Step::Pooled(hashed)
             };
@@ -109,14 +109,14 @@ impl Screen<'_> {
             if pooled_bytes > self.write.memory / 4
                 || pool.last().is_some_and(|last| last.loose != hashed.loose)
             {
-                screened.add(self.sift(std::mem::take(&mut pool))?)?;
+                screened.add(self.sift(std::mem::take(&mut pool), false)?)?;
                 pooled_bytes = 0;
             }
             pooled_bytes += batches::size_of(&hashed.changes.0);
             pool.push(hashed);
             Ok(())
         })?;
-        screened.add(self.sift(pool)?)?;
+        screened.add(self.sift(pool, false)?)?;
         Ok(screened)
     }
 
@@ -136,27 +136,19 @@ impl Screen<'_> {
     }
 
     /// The batches must have the same loose columns.
-    fn sift(&self, batches: Vec<Hashed>) -> Result<Sifted> {
+    fn sift(&self, batches: Vec<Hashed>, is_sorted: bool) -> Result<Sifted> {
         let Some(loose) = batches.first().map(|first| first.loose.clone()) else {
             return Ok(Sifted::default());
         };
         let (mut keys, mut fingerprints, mut inputs) = (Vec::new(), Vec::new(), Vec::new());
         for Hashed { changes, keys: own_keys, fingerprints: own, .. } in batches {
-            // A row that sends other columns than the first cannot be judged by this fingerprint.
-            let unsent = changes.unsent();
-            let is_alike = |row| {
-                unsent.null_count() == unsent.len()
-                    || (unsent.is_valid(row), unsent.value(row))
-                        == (unsent.is_valid(0), unsent.value(0))
-            };
-            fingerprints
-                .extend(own.into_iter().enumerate().map(|(row, own)| is_alike(row).then_some(own)));
+            fingerprints.extend(own);
             keys.push(own_keys);
             inputs.push(changes);
         }
         let keys = Keys::concat(keys);
-        let order = keys.sorted_order();
-        let (keys, spans) = if order.is_sorted() { keys } else { keys.take(&order) }.distinct();
+        let order = if is_sorted { (0..keys.len() as u32).collect() } else { keys.sorted_order() };
+        let (keys, spans) = if is_sorted { keys } else { keys.take(&order) }.distinct();
         let stored = (self.find)(&keys, &loose)?;
 
         let (mut sifted, mut is_change) = (Sifted::default(), vec![true; order.len()]);
@@ -165,9 +157,7 @@ impl Screen<'_> {
             let rows = &order[spans[copies[0].key as usize].clone()];
             match copies {
                 [only]
-                    if rows
-                        .iter()
-                        .all(|&row| fingerprints[row as usize] == Some(only.fingerprint)) =>
+                    if rows.iter().all(|&row| fingerprints[row as usize] == only.fingerprint) =>
                 {
                     rows.iter().for_each(|&row| is_change[row as usize] = false);
                     sifted.same.push(only.row);

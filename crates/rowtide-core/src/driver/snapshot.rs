@@ -40,7 +40,10 @@ pub fn sync(
         }
         let deleted = match missing {
             0 => 0,
-            _ => delete(transaction.all_rows()?.filter(|&row| !screened.has(row)), transaction)?,
+            _ => delete(
+                transaction.rows_outside(&screened.same)?.filter(|&row| !screened.has(row)),
+                transaction,
+            )?,
         };
         Ok(Counts { deleted, ..Counts::default() }
             + stage_screened(screened, source, shape, transaction, write)?)

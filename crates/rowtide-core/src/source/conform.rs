@@ -43,6 +43,7 @@ impl<'a> Conformer<'a> {
 
     pub(super) fn conform(&self, mut chunk: Chunk) -> Result<(Changes, f64)> {
         let rows = chunk.marks.len();
+        chunk.absent.retain(|_| !self.feed.options.whole_rows);
         for (slot, wanted) in self.binding.wanted.iter().enumerate() {
             chunk.columns[slot] = self.convert(&mut chunk, slot, &wanted.data_type)?;
         }
@@ -70,6 +71,15 @@ impl<'a> Conformer<'a> {
         let share = chunk.share / self.feed.inputs.len() as f64;
         if faults.is_empty() {
             return Ok((changes, share));
+        }
+        // On its own, the old image of an update would delete its row.
+        let rows_before = faults.keys().filter_map(|row| row.checked_sub(1));
+        let old_images = rows_before
+            .filter(|&row| ops[row] == Op::Before && self.feed.options.rejects.is_some());
+        for row in old_images.collect_vec() {
+            let (reason, remedy) =
+                ("the new row of this update is bad".into(), faults[&(row + 1)].remedy.clone());
+            faults.entry(row).or_insert(Fault { reason, remedy });
         }
         let good: BooleanArray = (0..rows).map(|row| !faults.contains_key(&row)).collect();
         for (row, Fault { reason, remedy }) in faults {

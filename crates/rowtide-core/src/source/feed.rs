@@ -30,6 +30,8 @@ pub struct FeedOptions {
     pub rename: Vec<(String, String)>,
     /// Types for columns that the table does not have yet, in place of the inferred ones.
     pub column_types: Vec<(String, DataType)>,
+    /// Whether the inputs are snapshots, in which a value that one row leaves out is NULL.
+    pub whole_rows: bool,
     /// Whether unknown columns are added to the table.
     pub add_columns: bool,
     /// Where bad rows go, and how many may. Without it, one bad row fails the write.

@@ -70,6 +70,8 @@ impl Table {
         options: WriteOptions,
     ) -> Result<Copied> {
         self.become_like(source, "PROMOTE", options, &|own| {
+            // Only adoption shows that its keys are unique.
+            source.0.definition.check_writable()?;
             let Some(&cloned_at) = ancestors(&source.0).get(&own.definition.metadata.id).filter(|_| !discard_commits) else {
                 return Ok(());
             };
@@ -100,6 +102,7 @@ impl Table {
         source.definition.check_features()?;
         let done = |version, changed| Ok(Copied { version, changed, rows });
         if self.view_if_any()?.is_none() {
+            self.require_no_data(&|path| source.file_number(path).is_some())?;
             if options.dry_run {
                 return done(None, true);
             }

@@ -7,6 +7,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
 use rowtide_core::driver::workers;
 use rowtide_core::parallel::Background;
@@ -131,7 +132,18 @@ impl DataWriter {
         let columns: Vec<ArrayRef> =
             self.definition.partition.iter().map(|&column| rows.column(column).clone()).collect();
         let mut partition_of = Vec::with_capacity(rows.num_rows());
-        for (row, key) in Keys::encode(&columns)?.iter().enumerate() {
+        // As keys, 0.0 and -0.0 are one. As partitions they are two values.
+        let exact = |values: &ArrayRef| {
+            if values.data_type().is_floating() {
+                cast(values, &types::STRING)
+            } else {
+                Ok(values.clone())
+            }
+        };
+        for (row, key) in Keys::encode(&columns.iter().map(exact).collect::<Result<Vec<_>, _>>()?)?
+            .iter()
+            .enumerate()
+        {
             let number = match self.partition_by_key.get(key) {
                 Some(&number) => number,
                 None => {

@@ -84,10 +84,12 @@ impl Coverage {
     }
 
     /// Whether the entries are right for the table's columns now. An added column is NULL in old
-    /// files, and NULLs are not hashed.
-    fn suits(&self, table: &Self) -> bool {
+    /// files, and NULLs are not hashed. With column mapping, though, a file keeps a dropped column's
+    /// values, which a restore brings back.
+    fn suits(&self, table: &Self, maps_columns: bool) -> bool {
         (&self.key, self.is_group) == (&table.key, table.is_group)
             && table.hashed.starts_with(&self.hashed)
+            && (!maps_columns || table.hashed == self.hashed)
     }
 }
 
@@ -165,7 +167,7 @@ impl Index {
         let mut index = Self { used: Vec::new(), unused: Vec::new(), _scratch: None };
         for (file, run) in runs {
             let used = run
-                .filter(|run| run.about().suits(&wanted))
+                .filter(|run| run.about().suits(&wanted, view.definition.settings.maps_columns))
                 .map(|run| Used::new(run, view, &mut covered));
             match used.filter(|used| used.files.iter().any(Option::is_some)) {
                 Some(used) => index.used.push(used),

@@ -1,5 +1,6 @@
 //! A tree of blocks, read one level at a time so that reads can be batched.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -90,7 +91,7 @@ impl Tree {
         Ok(pointers)
     }
 
-    /// Calls `found` for each entry that starts with one of the ascending `keys[range]`, in the
+    /// Calls `found` for each entry that starts with one of the distinct, ascending `keys[range]`, in the
     /// order of the keys.
     pub(super) fn search(
         &self,
@@ -107,9 +108,29 @@ impl Tree {
             })?;
             (pointers, ranges) = std::mem::take(&mut router.routes);
         }
+        let mut own_keys = Keys::default();
         self.for_each(&pointers, |index, block| {
+            if 4 * ranges[index].len() < block.len() {
+                let search = |key| {
+                    block.search(keys.get(key)).for_each(|entry| found(key, Hit { block, entry }))
+                };
+                return ranges[index].clone().for_each(search);
+            }
+            // As in a snapshot, most entries are asked for: both lists are walked side by side.
+            own_keys.clear();
+            block.unpack_keys(&mut own_keys);
+            let mut entry = 0;
             for key in ranges[index].clone() {
-                block.search(keys.get(key)).for_each(|entry| found(key, Hit { block, entry }));
+                let wanted = keys.get(key);
+                while entry < block.len() {
+                    let own = own_keys.get(entry);
+                    match Keys::compare(own.get(..wanted.len()).unwrap_or(own), wanted) {
+                        Ordering::Less => {}
+                        Ordering::Equal => found(key, Hit { block, entry }),
+                        Ordering::Greater => break,
+                    }
+                    entry += 1;
+                }
             }
         })
     }

@@ -33,6 +33,10 @@ impl Local {
         let invalid = || format!("`{}` is not a valid path", root.display());
         let root = std::path::absolute(root).context(ErrorKind::Usage, invalid)?;
         let root = root.canonicalize().unwrap_or(root);
+        if root.is_file() {
+            return Err(ErrorKind::Usage
+                .error(format!("{} is a file, and a table is a folder", root.display())));
+        }
         let url =
             Url::from_directory_path(&root).map_err(|()| ErrorKind::Usage.error(invalid()))?;
         Ok(Self { root, url })

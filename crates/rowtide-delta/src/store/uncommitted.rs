@@ -43,7 +43,8 @@ impl Uncommitted {
     pub(crate) fn import(&self, from: &dyn Store, old: &str, new: &str, size: u64) -> Result<()> {
         const PORTION: u64 = 16 << 20;
         let Some(store) = &self.store else { return Ok(()) };
-        lock(&self.paths).push(new.into());
+        // A rival can import under the same name and commit it, so only vacuum may delete that.
+        lock(&self.paths).extend((old != new).then(|| new.into()));
         if store.share(from, old, new)? {
             return Ok(());
         }

@@ -166,7 +166,7 @@ impl Table {
         let listed = own_files(store.list("")?);
         let mut survey = self.survey(&listed, retain)?;
 
-        if !options.dry_run && !(survey.orphans.is_empty() && survey.expired.is_empty()) {
+        if !options.dry_run && survey.orphans.len() + survey.expired.len() > 0 {
             // A write in flight that counts on any of these files now loses its race, and makes them
             // anew. The entry also lets the last one expire, which names removed files' partitions.
             view = self.commit_with(|view| Ok(Some(Draft::new(view, VACUUM))))?.0;

@@ -8,7 +8,7 @@ use rowtide_core::names::shell_word;
 use rowtide_core::target::{
     Commit, Edits, Found, Positions, Remembered, Repeats, RowId, Transaction,
 };
-use rowtide_core::{Counts, Error, ErrorKind, Keys, Layout, Result};
+use rowtide_core::{Counts, Error, ErrorKind, Keys, Layout, Result, RowSet};
 
 use super::draft::Draft;
 use super::retired::Retired;
@@ -52,7 +52,10 @@ impl DeltaTransaction {
         let mut dry_run = writer.options.dry_run;
         let (base, definition) = match &writer.intent {
             Intent::Create(definition) => match table.view_if_any()? {
-                None => (table.view_before_creation(definition)?, definition.clone()),
+                None => {
+                    table.require_no_data(&|_| false)?;
+                    (table.view_before_creation(definition)?, definition.clone())
+                }
                 Some(view) if could_be_loaded_with(&view, definition)? => {
                     dry_run = true;
                     (view.clone(), view.definition.clone())
@@ -262,13 +265,18 @@ impl Transaction for DeltaTransaction {
         self.base.live_rows()
     }
 
-    fn all_rows(&self) -> Result<Box<dyn Iterator<Item = RowId> + '_>> {
-        let live: Vec<Mask> = (0..self.base.files.len())
-            .map(|file| self.base.live_mask(file))
-            .collect::<Result<_>>()?;
-        let ids =
-            |(file, rows): (usize, Mask)| rows.into_iter().map(move |row| RowId::new(file, row));
-        Ok(Box::new(live.into_iter().enumerate().flat_map(ids)))
+    fn rows_outside<'a>(
+        &'a self,
+        rows: &'a RowSet,
+    ) -> Result<Box<dyn Iterator<Item = RowId> + 'a>> {
+        let of_file = |file: usize| -> Result<_> {
+            let mask = self.base.mask(file).map_err(outrun(&self.writer, &self.base))?;
+            let live =
+                rows.absent(file, self.base.rows_in(file)?).filter(|&row| !mask.contains(row));
+            Ok(live.map(move |row| RowId::new(file, row)))
+        };
+        let files: Vec<_> = (0..self.base.files.len()).map(of_file).collect::<Result<_>>()?;
+        Ok(Box::new(files.into_iter().flatten()))
     }
 
     fn fetch(&self, rows: &[RowId], columns: &[usize]) -> Result<Vec<ArrayRef>> {
@@ -330,6 +338,12 @@ impl Transaction for DeltaTransaction {
         Ok(repeats.unwrap_or_default())
     }
 
+    fn abandon(self: Box<Self>) -> Result<Option<u64>> {
+        // The caller will rely on this version, whose writer may have died before it synced.
+        self.base.table.store.sync_folder(log::FOLDER)?;
+        Ok(self.base.snapshot.version())
+    }
+
     fn commit(mut self: Box<Self>, counts: &Counts) -> Result<Commit> {
         let prepared = self.prepared.take();
         let (files, retired) = prepared.ok_or_else(|| {
@@ -340,9 +354,7 @@ impl Transaction for DeltaTransaction {
         let Some(draft) =
             self.draft(&files, retired, counts).map_err(outrun(&self.writer, &self.base))?
         else {
-            // The caller will rely on this version, whose writer may have died before it synced.
-            self.base.table.store.sync_folder(log::FOLDER)?;
-            return Ok(Commit::Done { version, changed: false });
+            return Ok(Commit::Done { version: self.abandon()?, changed: false });
         };
         if self.dry_run {
             return Ok(Commit::Done { version, changed: true });

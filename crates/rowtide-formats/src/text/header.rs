@@ -46,6 +46,35 @@ pub(super) fn find(rows: &[Row], options: &ReadOptions) -> Option<usize> {
     }
 }
 
+/// Refuses a header that could as well be data, where no expected name settles it.
+pub(super) fn check(name: &str, rows: &[Row], at: usize, options: &ReadOptions) -> Result<()> {
+    let (header, data) = (&rows[at], &rows[at + 1..]);
+    if options.header_line.is_some() || !options.expected_columns.is_empty() {
+        return Ok(());
+    }
+    let starts_typed = |row: &Row| row.cells.first().is_some_and(|cell| looks_typed(cell));
+    let is_under_lone_cell = rows[..at].last().is_some_and(|above| {
+        above.cells.len() == 1 && !above.is_comment() && above.line + 1 == header.line
+    });
+    let is_all_text = !data.iter().flat_map(|row| &row.cells).any(|cell| looks_typed(cell));
+    let (doubt, otherwise) = if is_under_lone_cell && is_all_text {
+        (
+            "could be the header below a title, or the first value of a single column",
+            "name a --delimiter that the file does not hold",
+        )
+    } else if starts_typed(header) && data.first().is_some_and(starts_typed) {
+        ("looks like data, not like column names", "add a header")
+    } else {
+        return Ok(());
+    };
+    Err(ErrorKind::BadInput
+        .error(format!("{name}, line {}: this {doubt}", header.line))
+        .with_remedy(format!(
+            "if it is the header, pass --header-line {}; otherwise {otherwise}",
+            header.line
+        )))
+}
+
 /// The first row with the most expected names.
 fn by_names(rows: &[Row], options: &ReadOptions) -> Option<usize> {
     let (mut widest_above, mut best) = (0, None);

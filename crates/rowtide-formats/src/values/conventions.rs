@@ -13,6 +13,8 @@ pub(crate) struct Rules {
     pub(crate) habit: Habit,
     /// Whether a CSV file quotes a number or a date only to say that it is text.
     pub(crate) quotes_mean_text: bool,
+    /// The columns that identify a row, in which `007` is not 7.
+    pub(crate) key: Vec<String>,
 }
 
 /// What the kind of input says about decimal marks.
@@ -40,7 +42,13 @@ impl Rules {
     pub(crate) fn new(options: &ReadOptions, habit: Habit) -> Self {
         let stated =
             Conventions { date_order: options.date_order, decimal_mark: options.decimal_mark };
-        Self { stated, null_text: options.null_text.clone(), habit, quotes_mean_text: false }
+        Self {
+            stated,
+            null_text: options.null_text.clone(),
+            habit,
+            quotes_mean_text: false,
+            key: options.destination.key.clone(),
+        }
     }
 
     /// Whether trimmed text is NULL in a column that does not hold text.

@@ -5,7 +5,9 @@
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use super::Habit;
 use arrow::array::ArrayRef;
+use rowtide_core::names::find_name;
 use rowtide_core::source::{Misfit, RowSource, Tasks, WantedColumn};
 use rowtide_core::types::STRING;
 use rowtide_core::{Result, parallel};
@@ -66,6 +68,21 @@ pub(crate) fn parse_settled<'a>(
     let mut parsed = parse(known.unwrap_or(rules.stated))?;
     if known.is_none() && parsed.has_ambiguous() {
         parsed = parse(settle(source, wanted, *index)?)?;
+    }
+    // Zeros that pad a number in a file are notation. In a key or a stored text they are part of the value.
+    let is_key = || find_name(&rules.key, &source.column_names()[*index]).is_some();
+    let is_padded =
+        |cell: &Cell| matches!(cell.text.trim_start().as_bytes(), [b'0', b'0'..=b'9', ..]);
+    if data_type.is_numeric() && (rules.habit == Habit::AlwaysPoint || is_key()) {
+        misfits.extend(cells.clone().enumerate().filter(|(_, cell)| is_padded(cell)).map(
+            |(row, cell)| Misfit {
+                row,
+                column: Some(position),
+                text: cell.text.into(),
+                reason: Some("it would lose its leading zeros".into()),
+                wider_type: Some(STRING),
+            },
+        ));
     }
     let (mut rest, mut next_row) = (cells, 0);
     for (row, fault) in parsed.faults {

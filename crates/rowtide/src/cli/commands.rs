@@ -177,6 +177,14 @@ fn put_out(
 }
 
 fn diff(args: Diff, memory: usize) -> Result<bool> {
+    let real = |path: &Path| path.canonicalize().ok();
+    if let Some(output) = args.output.as_deref().filter(|_| !args.split).and_then(real)
+        && [&args.old, &args.new].iter().any(|input| real(input.as_ref()).as_ref() == Some(&output))
+    {
+        return Err(ErrorKind::Usage
+            .error("the changes would overwrite an input")
+            .with_remedy("give -o another file"));
+    }
     let summarises =
         args.summary || (!args.json && args.output.is_none() && io::stdout().is_terminal());
     let options = DiffOptions {

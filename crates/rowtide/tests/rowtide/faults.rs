@@ -178,7 +178,9 @@ fn rewrite_survives() {
 
 #[test]
 fn sync_survives() {
-    let operation = |table: &Table| table.sync(csv("id,a,b\n2,x,x\n3,z,z\n5,z,z\n"), false, &WriteOptions::default()).map(drop);
+    let operation = |table: &Table| {
+        table.sync(csv("id,a,b\n2,x,x\n3,z,z\n5,z,z\n"), false, &WriteOptions::default()).map(drop)
+    };
     survives_faults(with_history, operation, &["2,x,x", "3,z,z", "5,z,z"], &[1]);
 }
 
@@ -188,5 +190,10 @@ fn restore_survives() {
         with_history(table);
         table.apply(csv("op,lsn,id\nd,20,3\n"), &positioned(2)).unwrap();
     };
-    survives_faults(set_up, |table| table.restore(At::Version(1), false).map(drop), &["1,x,x", "2,x,x", "3,y,y"], &[1]);
+    survives_faults(
+        set_up,
+        |table| table.restore(At::Version(1), false).map(drop),
+        &["1,x,x", "2,x,x", "3,y,y"],
+        &[1],
+    );
 }

@@ -239,11 +239,20 @@ fn threads_on_one_handle_all_commit() {
 
 #[test]
 fn of_two_replacements_of_one_group_exactly_one_is_left() {
-    let replace = |table: &Table, text| drop(table.replace(csv(text), &["a".into()], &WriteOptions::default()).unwrap());
+    let replace = |table: &Table, text| {
+        drop(table.replace(csv(text), &["a".into()], &WriteOptions::default()).unwrap())
+    };
     for key in [&["id"][..], &[]] {
         let race = Race::new();
-        race.table().load(csv("id,a,b\n1,x,old\n2,x,old\n3,y,old\n"), &keyed_by(key), &WriteOptions::default()).unwrap();
-        let table = race.beaten_by(move |table| replace(table, "id,a,b\n1,x,theirs\n4,x,theirs\n5,x,theirs\n"));
+        race.table()
+            .load(
+                csv("id,a,b\n1,x,old\n2,x,old\n3,y,old\n"),
+                &keyed_by(key),
+                &WriteOptions::default(),
+            )
+            .unwrap();
+        let table = race
+            .beaten_by(move |table| replace(table, "id,a,b\n1,x,theirs\n4,x,theirs\n5,x,theirs\n"));
         replace(&table, "id,a,b\n2,x,old\n6,x,ours\n");
         race.assert_rows(&["2,x,old", "3,y,old", "6,x,ours"]);
     }
@@ -264,6 +273,22 @@ fn a_promote_does_not_discard_a_commit_that_came_just_before_it() {
     race.table().clone_into(At::Newest, &copy, false).unwrap();
     apply(&copy, "id,a,b\n1,y,y\n");
     let target = race.beaten_by(applying("op,id\nd,3\n"));
-    assert_eq!(copy.promote(At::Newest, &target, false, false).unwrap_err().kind(), ErrorKind::Refused);
+    assert_eq!(
+        copy.promote(At::Newest, &target, false, false).unwrap_err().kind(),
+        ErrorKind::Refused
+    );
     race.assert_rows(&["1,x,x", "2,x,x"]);
+}
+
+/// Both bring the same files in under the same names.
+#[test]
+fn the_loser_of_two_equal_promotes_deletes_no_file_of_the_winner() {
+    let race = Race::loaded();
+    let copy = Table::in_store(race.objects.clone(), "copy").unwrap();
+    load(&copy, "id,a,b\n7,y,y\n");
+    let theirs = copy.clone();
+    let rival = move |table: &Table| drop(theirs.promote(At::Newest, table, false, false).unwrap());
+    let target = race.interrupted(Kind::Write, "t/part-", rival);
+    assert!(!copy.promote(At::Newest, &target, false, false).unwrap().changed);
+    race.assert_rows(&["7,y,y"]);
 }

@@ -15,7 +15,14 @@ fn evolve(model: &Model, keys: u64, random: &mut StdRng) -> Model {
         let key = random.random_range(0..keys);
         match random.random_range(0..4) {
             0 => next.remove(&key),
-            _ => next.insert(key, format!("{},{}", ["x", "y", "z"].choose(random).unwrap(), ["", "a", "b"].choose(random).unwrap())),
+            _ => next.insert(
+                key,
+                format!(
+                    "{},{}",
+                    ["x", "y", "z"].choose(random).unwrap(),
+                    ["", "a", "b"].choose(random).unwrap()
+                ),
+            ),
         };
     }
     next
@@ -36,9 +43,17 @@ fn as_csv(model: &Model, random: &mut StdRng) -> [Input; 1] {
 }
 
 fn counts_between(old: &Model, new: &Model) -> [u64; 4] {
-    let of_new = |test: &dyn Fn(Option<&String>, &String) -> bool| new.iter().filter(|(key, row)| test(old.get(key), row)).count();
+    let of_new = |test: &dyn Fn(Option<&String>, &String) -> bool| {
+        new.iter().filter(|(key, row)| test(old.get(key), row)).count()
+    };
     let deleted = old.keys().filter(|key| !new.contains_key(key)).count();
-    [of_new(&|old, _| old.is_none()), of_new(&|old, new| old.is_some_and(|old| old != new)), deleted, of_new(&|old, new| old == Some(new))].map(|count| count as u64)
+    [
+        of_new(&|old, _| old.is_none()),
+        of_new(&|old, new| old.is_some_and(|old| old != new)),
+        deleted,
+        of_new(&|old, new| old == Some(new)),
+    ]
+    .map(|count| count as u64)
 }
 
 fn four(counts: rowtide::Counts) -> [u64; 4] {
@@ -48,11 +63,17 @@ fn four(counts: rowtide::Counts) -> [u64; 4] {
 fn apply_rows(table: &Table, rows: &Rows) {
     let mut bytes = Vec::new();
     rows.write(Format::Parquet, &mut bytes).unwrap();
-    table.apply([Input::reader("changes.parquet", std::io::Cursor::new(bytes))], &WriteOptions::default()).unwrap();
+    table
+        .apply(
+            [Input::reader("changes.parquet", std::io::Cursor::new(bytes))],
+            &WriteOptions::default(),
+        )
+        .unwrap();
 }
 
 fn typed() -> WriteOptions {
-    let column_types = [("id", "long"), ("team", "string"), ("v", "string")].map(|(name, own)| (name.into(), rowtide::types::parse(own).unwrap()));
+    let column_types = [("id", "long"), ("team", "string"), ("v", "string")]
+        .map(|(name, own)| (name.into(), rowtide::types::parse(own).unwrap()));
     WriteOptions { column_types: column_types.into(), ..WriteOptions::default() }
 }
 
@@ -60,7 +81,13 @@ fn diff_of_files_turns_one_into_the_other(seed: u64, keys: u64, memory: usize) {
     let (folder, random) = (tempfile::tempdir().unwrap(), &mut StdRng::seed_from_u64(seed));
     let old = evolve(&evolve(&Model::new(), keys, random), keys, random);
     let new = evolve(&old, keys, random);
-    let options = DiffOptions { key: vec!["id".into()], inputs: typed(), memory, old_values: random.random(), ..DiffOptions::default() };
+    let options = DiffOptions {
+        key: vec!["id".into()],
+        inputs: typed(),
+        memory,
+        old_values: random.random(),
+        ..DiffOptions::default()
+    };
     let ([old_file], [new_file]) = (as_csv(&old, random), as_csv(&new, random));
     let difference = rowtide::diff(old_file, new_file, &options).unwrap();
     assert_eq!(four(difference.counts()), counts_between(&old, &new), "seed {seed}");
@@ -69,13 +96,19 @@ fn diff_of_files_turns_one_into_the_other(seed: u64, keys: u64, memory: usize) {
     table.load(as_csv(&old, random), &keyed_by(&["id"]), &typed()).unwrap();
     apply_rows(&table, &difference.changes("op").unwrap());
     assert_eq!(rows(&table), sorted(as_rows(&new)), "seed {seed}");
-    assert_eq!(four(table.sync(as_csv(&old, random), true, &WriteOptions::default()).unwrap().counts), counts_between(&new, &old), "seed {seed}");
+    assert_eq!(
+        four(table.sync(as_csv(&old, random), true, &WriteOptions::default()).unwrap().counts),
+        counts_between(&new, &old),
+        "seed {seed}"
+    );
     assert_eq!(rows(&table), sorted(as_rows(&old)), "seed {seed}");
 }
 
 #[test]
 fn a_diff_of_files_turns_one_into_the_other() {
-    (0..setting("SEEDS", 20)).for_each(|seed| diff_of_files_turns_one_into_the_other(seed, 300, rowtide::DEFAULT_MEMORY));
+    (0..setting("SEEDS", 20)).for_each(|seed| {
+        diff_of_files_turns_one_into_the_other(seed, 300, rowtide::DEFAULT_MEMORY)
+    });
 }
 
 #[test]
@@ -90,7 +123,13 @@ fn a_diff_of_versions_turns_one_into_the_other_whatever_came_between() {
         let path = folder.path().join("t");
         let (table, mut model) = (table_in(&path), evolve(&Model::new(), 200, random));
         let partition_by = if random.random() { vec!["team".into()] } else { Vec::new() };
-        table.load(as_csv(&model, random), &LoadOptions { partition_by, ..keyed_by(&["id"]) }, &typed()).unwrap();
+        table
+            .load(
+                as_csv(&model, random),
+                &LoadOptions { partition_by, ..keyed_by(&["id"]) },
+                &typed(),
+            )
+            .unwrap();
         let mut versions = vec![(0, model.clone())];
         for _ in 0..14 {
             let (next, plain) = (evolve(&model, 200, random), WriteOptions::default());
@@ -122,7 +161,11 @@ fn a_diff_of_versions_turns_one_into_the_other_whatever_came_between() {
             let [(from, old), (to, new)] = [(); 2].map(|()| versions.choose(random).unwrap());
             let at = |version| Input::at(format!("{}@{version}", path.display()));
             let difference = rowtide::diff(at(from), at(to), &DiffOptions::default()).unwrap();
-            assert_eq!(four(difference.counts()), counts_between(old, new), "seed {seed}, {from} to {to}");
+            assert_eq!(
+                four(difference.counts()),
+                counts_between(old, new),
+                "seed {seed}, {from} to {to}"
+            );
 
             let copy = table_in(&folder.path().join(format!("copy-{pair}")));
             table.clone_into(At::Version(*from), &copy, false).unwrap();
@@ -144,9 +187,21 @@ fn a_diff_of_versions_does_not_read_what_upkeep_moved() {
     apply(&table, "id,v\n1,b\n");
     let before = files_in(folder.path());
     table.optimize(true, false).unwrap();
-    let is_new_data = |path: &std::path::Path| !before.contains_key(path) && path.to_string_lossy().contains("part-rowtide");
-    assert_eq!(files_in(folder.path()).into_keys().filter(|path| is_new_data(path)).map(|path| std::fs::remove_file(path).unwrap()).count(), 1);
+    let is_new_data = |path: &std::path::Path| {
+        !before.contains_key(path) && path.to_string_lossy().contains("part-rowtide")
+    };
+    assert_eq!(
+        files_in(folder.path())
+            .into_keys()
+            .filter(|path| is_new_data(path))
+            .map(|path| std::fs::remove_file(path).unwrap())
+            .count(),
+        1
+    );
 
     let at = |version| Input::at(format!("{}@{version}", folder.path().display()));
-    assert_eq!(four(rowtide::diff(at(0), at(2), &DiffOptions::default()).unwrap().counts()), [0, 1, 0, 99]);
+    assert_eq!(
+        four(rowtide::diff(at(0), at(2), &DiffOptions::default()).unwrap().counts()),
+        [0, 1, 0, 99]
+    );
 }

@@ -82,6 +82,7 @@ impl Layout {
         match best.as_ref().and_then(|best| Some((best, best.header?))) {
             Some((best, header)) => {
                 dms::refuse_headerless(name, &best.rows, options)?;
+                header::check(name, &best.rows, header, options)?;
                 best.layout(input, &head, header, options)
             }
             None => Err(header::missing(name, options)),
