@@ -158,7 +158,7 @@ def test_engines_read_an_empty_and_an_altered_table(rowtide, table):
     expected = pa.table({"id": [1, 2], "w": ["a", "b"], "seen": [None, seen]})
     for read in READERS:
         assert rows(read(table)) == rows(expected), read
-    assert deltalake.DeltaTable(table).history(1)[0]["operation"] == "ALTER"
+    assert next(deltalake.DeltaTable(table).history(1))["operation"] == "ALTER"
 
 
 def test_sp500(rowtide, table, real_data):

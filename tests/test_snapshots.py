@@ -45,7 +45,7 @@ def test_a_reader_never_sees_a_group_missing_doubled_or_mixed(rowtide, table):
         writes = [writers.submit(replace, file) for file in inputs]
         while not all(write.done() for write in writes):
             groups = defaultdict(list)
-            for row in delta_rs(table).sort_by("page").to_pylist():
+            for row in sorted(delta_rs(table).to_pylist(), key=lambda row: row["page"]):
                 groups[row["doc"]].append(f"{row['doc']},{row['revision']},{row['page']}")
             revisions = {name: int(lines[0].split(",")[1]) for name, lines in groups.items()}
             whole = {name: document(name, revisions[name]).split() for name in names}
