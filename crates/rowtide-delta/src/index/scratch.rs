@@ -41,7 +41,7 @@ impl Unique {
 }
 
 impl DiffIndex {
-    /// An empty index that stays within half of `memory`.
+    /// An empty index that stays within a quarter of `memory`, since sifting needs the rest.
     pub fn new(memory: usize) -> Self {
         Self { memory, pieces: Vec::new(), repeats: RowSet::default() }
     }
@@ -65,7 +65,7 @@ impl DiffIndex {
 
 impl ScratchIndex for DiffIndex {
     fn build(&mut self, rows: Tasks<'_, IndexedRows>) -> Result<Option<Vec<u8>>> {
-        let (mut home, mut clash) = (Pieces::new(self.memory / 2), None);
+        let (mut home, mut clash) = (Pieces::new(self.memory / 8), None);
         let sort = |(keys, values): IndexedRows| Unique::of(Entries { keys, values }.sorted());
         let tasks = rows.map(|read| -> Task<'_, _> { Box::new(move || read().map(sort)) });
         parallel::in_order(workers(self.memory), Box::new(tasks), |unique| {
