@@ -18,43 +18,43 @@ pub fn apply(
     target: &dyn Target,
     write: &Write,
 ) -> Result<Summary> {
-    let mut transaction = target.begin()?;
     let mut collected: Option<Backlog> = None;
+    commit_in_turn(source, target, write, |transaction| {
+        let layout = transaction.layout();
+        // A rival's change of schema is the only reason to read the input again.
+        let backlog = match collected.take().filter(|backlog| backlog.layout == *layout) {
+            Some(backlog) => backlog,
+            None => collect(source, source.read(layout)?, layout, write)?,
+        };
+        stage(collected.insert(backlog), source, shape, transaction, write)
+    })
+}
+
+/// Stages a write with `work` and commits it, all over again if another writer comes first.
+pub(super) fn commit_in_turn(
+    source: &dyn Source,
+    target: &dyn Target,
+    write: &Write,
+    mut work: impl FnMut(&mut dyn Transaction) -> Result<Counts>,
+) -> Result<Summary> {
+    let mut transaction = target.begin()?;
     loop {
         if !advance_stream(&mut *transaction, write)? {
             return finish_replay(transaction);
         }
         let layout = source.layout_for(transaction.layout())?;
         transaction.evolve(layout)?;
-        // A rival's change of schema is the only reason to read the input again.
-        let backlog = match collected
-            .take()
-            .filter(|backlog| backlog.layout == *transaction.layout())
-        {
-            Some(backlog) => backlog,
-            None => {
-                collect(source, source.read(transaction.layout())?, transaction.layout(), write)?
-            }
-        };
-        let counts = stage(&backlog, source, shape, &mut *transaction, write)?;
-        match commit(transaction, &counts, write)? {
+        let counts = work(&mut *transaction)?;
+        write.progress.stage("committing");
+        if transaction.prepare()?.clash.is_some() {
+            return Err(ErrorKind::Internal.error("a key was about to be stored twice"));
+        }
+        match transaction.commit(&counts)? {
             Commit::Done { version, changed } => {
                 return Ok(Summary::of_commit(version, changed, counts));
             }
-            Commit::Again(next) => (transaction, collected) = (next, Some(backlog)),
+            Commit::Again(next) => transaction = next,
         }
-    }
-}
-
-pub(super) fn commit(
-    mut transaction: Box<dyn Transaction>,
-    counts: &Counts,
-    write: &Write,
-) -> Result<Commit> {
-    write.progress.stage("committing");
-    match transaction.prepare()?.clash {
-        Some(_) => Err(ErrorKind::Internal.error("a key was about to be stored twice")),
-        None => transaction.commit(counts),
     }
 }
 

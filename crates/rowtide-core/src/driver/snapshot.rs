@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use arrow::array::{Array, BooleanArray, RecordBatch};
 use itertools::Itertools;
 
-use super::apply::{advance_stream, finish_replay, require_key, stage};
+use super::apply::{commit_in_turn, require_key, stage};
 use super::load::name_clash;
 use super::plan::{check_required, leave_out};
 use super::screen::{Distinct, Screen, Screened, Watch, require_snapshot};
@@ -13,7 +13,7 @@ use super::{Write, workers};
 use crate::fingerprint::fingerprints;
 use crate::shape::Shape;
 use crate::source::{CHUNK_ROWS, Order, Source};
-use crate::target::{Commit, Edits, RowId, Target, Transaction};
+use crate::target::{Edits, RowId, Target, Transaction};
 use crate::{Changes, Counts, ErrorKind, Keys, Layout, Result, Summary, batches, parallel};
 
 /// Makes the target equal to the source's rows, writing only the difference.
@@ -78,30 +78,6 @@ pub fn replace(
         Ok(Counts { deleted, ..Counts::default() }
             + stage_screened(screened, source, shape, transaction, write)?)
     })
-}
-
-/// Stages a write with `work` and commits it, all over again if another writer comes first.
-fn commit_in_turn(
-    source: &dyn Source,
-    target: &dyn Target,
-    write: &Write,
-    work: impl Fn(&mut dyn Transaction) -> Result<Counts>,
-) -> Result<Summary> {
-    let mut transaction = target.begin()?;
-    loop {
-        if !advance_stream(&mut *transaction, write)? {
-            return finish_replay(transaction);
-        }
-        let layout = source.layout_for(transaction.layout())?;
-        transaction.evolve(layout)?;
-        let counts = work(&mut *transaction)?;
-        match super::apply::commit(transaction, &counts, write)? {
-            Commit::Done { version, changed } => {
-                return Ok(Summary::of_commit(version, changed, counts));
-            }
-            Commit::Again(next) => transaction = next,
-        }
-    }
 }
 
 fn screen(
