@@ -3,8 +3,10 @@
 import csv
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from readers import READERS, delta_rs, rows
 
 
@@ -25,6 +27,30 @@ def test_sp500_synced_in_order(rowtide, table, real_data):
         stored = [row.values() for row in delta_rs(table, version).to_pylist()]
         texts = [["" if value is None else str(value) for value in row] for row in stored]
         assert sorted(texts) == sorted(expected), file.name
+
+
+def test_parquet_dictionaries_and_decimals_compare_by_value(rowtide, table, tmp_path):
+    def snapshot(name, changed, **options):
+        ids = range(5000)
+        kinds = [None, "", "short", "a text that is too long for a view"]
+        rows = {
+            "id": ids,
+            "kind": [kinds[(n + (n in changed)) % 4] for n in ids],
+            "price": pa.array([Decimal(n - 9) / 100 if n % 7 else None for n in ids], money),
+        }
+        pq.write_table(pa.table(rows), tmp_path / name, row_group_size=500, **options)
+        return tmp_path / name
+
+    money, changed = pa.decimal128(12, 2), {0, 1, 2, 3, 4999}
+    plain = snapshot("plain.parquet", set(), use_dictionary=False)
+    compact = snapshot("compact.parquet", changed, store_decimal_as_integer=True)
+    rowtide("load", plain, "--into", table, "--key", "id")
+    for counts in (
+        rowtide("diff", plain, compact, "--key", "id"),
+        rowtide("sync", compact, "--into", table),
+    ):
+        assert (counts["updated"], counts["unchanged"]) == (5, 4995)
+    assert rows(delta_rs(table)) == rows(pq.read_table(compact))
 
 
 def test_a_reader_never_sees_a_group_missing_doubled_or_mixed(rowtide, table):

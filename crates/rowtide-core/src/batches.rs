@@ -2,7 +2,7 @@
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, new_null_array};
 use arrow::compute::{FilterBuilder, cast, interleave};
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::{DataType, Field, SchemaRef};
 use rayon::prelude::*;
 
 use crate::{Result, types};
@@ -64,6 +64,13 @@ pub fn detach_all(rows: &RecordBatch) -> Result<RecordBatch> {
         rows.schema(),
         rows.columns().iter().map(detach).collect::<Result<_>>()?,
     )?)
+}
+
+/// The rows in the types of `schema`, which must hold them.
+pub fn cast_all(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let columns = rows.columns().iter().zip(schema.fields());
+    let columns = columns.map(|(column, field)| cast(column, field.data_type()));
+    Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?)?)
 }
 
 /// The memory that these rows need. Arrow's own figure counts a shared buffer once for each user.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, UInt8Array, UInt64Array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt8Type, UInt64Type};
 
-use crate::{Layout, Result};
+use crate::{Layout, Result, batches};
 
 /// What a change does to its key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -78,7 +78,17 @@ impl Changes {
         let ChangeParts { mut columns, ops, origins, unsent, positions } = parts;
         columns.push(Arc::new(UInt8Array::from_iter_values(ops.into_iter().map(|op| op as u8))));
         columns.extend([Arc::new(origins) as ArrayRef, Arc::new(unsent), Arc::new(positions)]);
-        Ok(Self(RecordBatch::try_new(schema.clone(), columns)?))
+        let fields = schema.fields().iter().zip(&columns);
+        if fields.clone().all(|(field, values)| field.data_type() == values.data_type()) {
+            return Ok(Self(RecordBatch::try_new(schema.clone(), columns)?));
+        }
+        let compact = fields.map(|(field, values)| (field.name(), values.clone(), true));
+        Ok(Self(RecordBatch::try_from_iter_with_nullable(compact)?))
+    }
+
+    /// A copy of skimmed changes in the layout's own types, which keeps no larger buffer alive.
+    pub fn expanded(&self, layout: &Layout) -> Result<Self> {
+        batches::detach_all(&batches::cast_all(&self.0, &Self::schema(layout))?).map(Self)
     }
 
     /// The number of changes.

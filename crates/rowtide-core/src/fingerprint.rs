@@ -5,6 +5,7 @@
 
 use arrow::array::{Array, ArrayRef, AsArray, GenericByteViewArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::compute::cast;
 use arrow::datatypes::*;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -80,10 +81,18 @@ fn add_column(sums: &mut [u64], column: &dyn Array, seed: u64) -> Result<()> {
         }
         DataType::Float32 => numbers!(Float32Type, |v| float(v.into())),
         DataType::Float64 => numbers!(Float64Type, float),
+        DataType::Decimal64(..) => numbers!(Decimal64Type, integer),
         DataType::Decimal128(..=18, _) => numbers!(Decimal128Type, |v| integer(v as i64)),
         DataType::Decimal128(..) => numbers!(Decimal128Type, |v| hash_wide(v as u128, seed)),
         DataType::Utf8View => add_bytes(sums, column.as_string_view(), seed),
         DataType::BinaryView => add_bytes(sums, column.as_binary_view(), seed),
+        DataType::Dictionary(..) if let Some(texts) = column.as_dictionary_opt::<Int32Type>() => {
+            let mut hashes = vec![0; texts.values().len()];
+            add_column(&mut hashes, &cast(texts.values(), &DataType::Utf8View)?, seed)?;
+            // Behind a NULL can be any number.
+            let hash = |entry: i32| hashes.get(entry as usize).copied().unwrap_or(0);
+            add_each(sums, column.nulls(), texts.keys().values(), hash);
+        }
         DataType::Struct(members) => {
             let names: Vec<String> = members.iter().map(|member| member.name().clone()).collect();
             let inner = fingerprints(&names, column.as_struct().columns())?;
@@ -142,7 +151,7 @@ fn add_bytes<T: ByteViewType>(sums: &mut [u64], column: &GenericByteViewArray<T>
     let short =
         |view: u128| hash_wide(view, seed) & u64::from(view as u32 <= INLINE_BYTES).wrapping_neg();
     add_each(sums, column.nulls(), views, short);
-    if buffers.is_empty() {
+    if buffers.is_empty() || views.iter().all(|&view| view as u32 <= INLINE_BYTES) {
         return;
     }
     // XXH3 branches on the length, and lengths come in no order, so rows are first sorted by branch.

@@ -1,7 +1,7 @@
 //! Runs tasks on all cores while their results are consumed in order.
 
-use std::sync::Mutex;
 use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::{Arc, Mutex};
 use std::thread;
 
 use crate::source::Tasks;
@@ -13,9 +13,6 @@ pub fn cores() -> usize {
 }
 
 /// Runs `tasks` on `workers` threads and hands each result to `consume`, in order, on this thread.
-///
-/// Workers stay at most `workers` results ahead, which bounds memory. They are plain threads, so
-/// tasks may use rayon and `consume` may block.
 pub fn in_order<T: Send>(
     workers: usize,
     mut tasks: Tasks<'_, T>,
@@ -25,9 +22,21 @@ pub fn in_order<T: Send>(
     if tasks.size_hint().1.is_some_and(|count| count <= 1) {
         return tasks.try_for_each(|task| consume(task()?));
     }
+    thread::scope(|scope| ahead(scope, workers, tasks).try_for_each(|result| consume(result?)))
+}
+
+/// The results of `tasks`, in order. It must be dropped before the scope ends.
+///
+/// Workers stay at most `workers` results ahead, which bounds memory. They are plain threads, so
+/// tasks may use rayon and the caller may block.
+pub fn ahead<'scope, 'tasks: 'scope, T: Send + 'scope>(
+    scope: &'scope thread::Scope<'scope, '_>,
+    workers: usize,
+    tasks: Tasks<'tasks, T>,
+) -> impl Iterator<Item = Result<T>> + use<T> {
     let (announce, pending) = sync_channel::<Receiver<Result<T>>>(workers.max(1));
-    let queue = Mutex::new((tasks, Some(announce)));
-    let next_task = || {
+    let queue = Arc::new(Mutex::new((tasks, Some(announce))));
+    let next_task = move || {
         let mut guard = queue.lock().ok()?;
         let (tasks, announce) = &mut *guard;
         // Taken out so that the channel closes when the tasks end, or one of them panics here.
@@ -38,19 +47,15 @@ pub fn in_order<T: Send>(
         *announce = Some(sender);
         Some((task, deliver))
     };
-    thread::scope(|scope| {
-        for _ in 0..workers.max(1) {
-            scope.spawn(|| {
-                while let Some((task, deliver)) = next_task() {
-                    // Nobody listens once the consumer has failed.
-                    let _ = deliver.send(task());
-                }
-            });
-        }
-        pending
-            .into_iter()
-            .try_for_each(|result| consume(result.recv().map_err(|_| worker_stopped())??))
-    })
+    for next_task in std::iter::repeat_n(next_task, workers.max(1)) {
+        scope.spawn(move || {
+            while let Some((task, deliver)) = next_task() {
+                // Nobody listens once the consumer has failed.
+                let _ = deliver.send(task());
+            }
+        });
+    }
+    pending.into_iter().map(|result| result.recv().map_err(|_| worker_stopped())?)
 }
 
 /// Work on a thread of its own. Dropping it waits for the work, so nothing outlives its caller.

@@ -1,49 +1,48 @@
 //! Holds more than fits in memory, in unnamed temporary files.
 
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom, Write};
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::buffer::Buffer;
-use arrow::compute::{cast, concat_batches, take_record_batch};
+use arrow::compute::{concat_batches, take_record_batch};
 use arrow::datatypes::{Schema, SchemaRef};
 use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 use rayon::prelude::*;
 
-use crate::batches::{size_of, without_views};
+use crate::batches::{cast_all, size_of, without_views};
 use crate::{Context, ErrorKind, Result};
 
 /// Bytes put aside on disk. The file is made on first use, and goes away with the process.
 #[derive(Debug, Default)]
-pub struct SpillFile(Mutex<Option<File>>);
+pub struct SpillFile {
+    file: OnceLock<std::io::Result<File>>,
+    length: AtomicU64,
+}
 
 impl SpillFile {
     /// Stores `bytes`, and tells where.
     pub fn append(&self, bytes: &[u8]) -> Result<Range<u64>> {
-        self.with_file(|file| {
-            let start = file.seek(SeekFrom::End(0))?;
-            file.write_all(bytes)?;
-            Ok(start..start + bytes.len() as u64)
-        })
+        let start = self.length.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+        self.with_file(|file| file.write_all_at(bytes, start))?;
+        Ok(start..start + bytes.len() as u64)
     }
 
     /// Reads back stored bytes.
     pub fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
         let mut bytes = vec![0; (range.end - range.start) as usize];
-        self.with_file(|file| {
-            file.seek(SeekFrom::Start(range.start))?;
-            file.read_exact(&mut bytes)
-        })?;
+        self.with_file(|file| file.read_exact_at(&mut bytes, range.start))?;
         Ok(bytes)
     }
 
-    fn with_file<T>(&self, work: impl FnOnce(&mut File) -> std::io::Result<T>) -> Result<T> {
-        let mut slot = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let file = slot.take().map_or_else(tempfile::tempfile, Ok);
-        file.and_then(|file| work(slot.insert(file)))
+    fn with_file(&self, work: impl FnOnce(&File) -> std::io::Result<()>) -> Result<()> {
+        let file = self.file.get_or_init(tempfile::tempfile).as_ref();
+        file.map_err(|error| error.kind().into())
+            .and_then(work)
             .context(ErrorKind::Storage, || {
                 format!("cannot use a temporary file in {}", std::env::temp_dir().display())
             })
@@ -132,7 +131,7 @@ impl Buckets {
         holding.try_for_each(|bucket| -> Result<()> {
             let rows = concat_batches(&self.schema, &std::mem::take(&mut bucket.held))?;
             let mut writer = StreamWriter::try_new(Vec::new(), &compact)?;
-            writer.write(&cast_batch(&rows, &compact)?)?;
+            writer.write(&cast_all(&rows, &compact)?)?;
             bucket.spilled.push(self.file.append(&writer.into_inner()?)?);
             Ok(())
         })?;
@@ -147,7 +146,7 @@ impl Buckets {
             let mut bytes = Buffer::from_vec(self.file.read(range.clone())?);
             let rows = StreamDecoder::new().decode(&mut bytes)?;
             let rows = rows.ok_or_else(|| ErrorKind::Internal.error("spilled rows are missing"))?;
-            cast_batch(&rows, &self.schema)
+            cast_all(&rows, &self.schema)
         };
         spilled.iter().map(load).chain(held.iter().cloned().map(Ok))
     }
@@ -159,10 +158,4 @@ impl Buckets {
             self.pinned_bytes = 0;
         }
     }
-}
-
-fn cast_batch(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let columns = rows.columns().iter().zip(schema.fields());
-    let columns = columns.map(|(column, field)| cast(column, field.data_type()));
-    Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?)?)
 }

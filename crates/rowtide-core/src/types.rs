@@ -89,6 +89,16 @@ pub fn storable(data_type: &DataType) -> Option<DataType> {
     })
 }
 
+/// A smaller form of a column type, for rows that are mostly hashed and thrown away.
+pub fn compact(data_type: &DataType) -> Option<DataType> {
+    use DataType::*;
+    match data_type {
+        Utf8View => Some(Dictionary(Box::new(Int32), Box::new(Utf8))),
+        Decimal128(precision @ ..=18, scale) => Some(Decimal64(*precision, *scale)),
+        _ => None,
+    }
+}
+
 /// A type's name, as Delta Lake spells it.
 pub fn name(data_type: &DataType) -> String {
     use DataType::*;

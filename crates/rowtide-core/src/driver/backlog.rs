@@ -68,12 +68,17 @@ impl Collector {
         }
     }
 
+    /// Lets it hold `limit` bytes from now on.
+    pub(super) fn widen(&mut self, limit: usize) {
+        self.limit = limit;
+    }
+
     pub(super) fn push(&mut self, changes: Changes) -> Result<()> {
         let changes = without_truncates(changes, &mut self.truncate)?;
         self.rows += changes.num_rows();
         self.held_bytes += batches::size_of(&changes);
         self.held.push(changes);
-        if self.held_bytes <= self.limit {
+        if self.held_bytes <= self.limit && self.spilled.is_none() {
             return Ok(());
         }
         let buckets = self

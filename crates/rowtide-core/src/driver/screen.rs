@@ -1,14 +1,18 @@
 //! Sifts a snapshot: the rows that are stored already are only ticked off, and the few others
 //! are collected as changes.
 
+use std::ops::Range;
 use std::sync::Mutex;
 
-use arrow::array::BooleanArray;
+use arrow::array::UInt32Array;
+use arrow::compute::take_record_batch;
+use rayon::prelude::*;
 
 use super::backlog::Collector;
 use super::{Write, workers};
 use crate::changes::ColumnSet;
 use crate::fingerprint::fingerprints;
+use crate::shape::with_stored;
 use crate::source::{Order, Reading, Task};
 use crate::target::{Found, RowId};
 use crate::{Changes, ErrorKind, Keys, Layout, Result, RowSet, batches, parallel};
@@ -38,19 +42,33 @@ pub(super) struct Screened {
     pub(super) changes: Collector,
 }
 
+/// The keys that are sorted and looked up at a time. They stay in the processor's cache.
+const RANGE_KEYS: usize = 16 << 10;
+
 /// A batch with what is needed to look it up.
 struct Hashed {
     changes: Changes,
+    /// Ascending.
     keys: Keys,
-    /// Without the `loose` columns: those that are ignored, or that the input lacks.
+    /// For each key, its row.
+    rows: Vec<u32>,
+    /// For each key, without the `loose` columns: those that are ignored, or that the input lacks.
     fingerprints: Vec<u64>,
     loose: Vec<usize>,
 }
 
+/// What one range of keys turned out to be.
 #[derive(Default)]
-struct Sifted {
+struct Verdicts {
     same: Vec<RowId>,
     different: Vec<RowId>,
+    /// The batch and row of each change.
+    changed: Vec<(u32, u32)>,
+}
+
+#[derive(Default)]
+struct Sifted {
+    ranges: Vec<Verdicts>,
     changes: Vec<Changes>,
 }
 
@@ -80,8 +98,8 @@ impl Screen<'_> {
         let step = |(changes, share): (Changes, f64)| {
             watch(&changes)?;
             let (rows, hashed) = (changes.len() as u64, self.hash(changes)?);
-            let step = if hashed.keys.is_sorted() {
-                Step::Done(self.sift(vec![hashed], true)?)
+            let step = if hashed.rows.is_sorted() {
+                Step::Done(self.sift(&[hashed])?)
             } else {
                 Step::Pooled(hashed)
             };
@@ -106,17 +124,18 @@ impl Screen<'_> {
                 Step::Done(sifted) => return screened.add(sifted),
                 Step::Pooled(hashed) => hashed,
             };
-            if pooled_bytes > self.write.memory / 4
+            if pooled_bytes > self.write.memory / 5 * 2
                 || pool.last().is_some_and(|last| last.loose != hashed.loose)
             {
-                screened.add(self.sift(std::mem::take(&mut pool), false)?)?;
+                screened.add(self.sift(&std::mem::take(&mut pool))?)?;
                 pooled_bytes = 0;
             }
-            pooled_bytes += batches::size_of(&hashed.changes.0);
+            pooled_bytes += hashed.size();
             pool.push(hashed);
             Ok(())
         })?;
-        screened.add(self.sift(pool, false)?)?;
+        screened.add(self.sift(&pool)?)?;
+        screened.changes.widen(self.write.memory / 3);
         Ok(screened)
     }
 
@@ -126,67 +145,101 @@ impl Screen<'_> {
             loose.extend(changes.unsent_at(0).iter());
         }
         let loose: Vec<usize> = loose.iter().collect();
-        let keys = Keys::encode(&self.layout.key_columns(&changes.0))?;
-        Ok(Hashed {
-            fingerprints: fingerprints_without(self.layout, &changes, &loose)?,
-            keys,
-            loose,
-            changes,
-        })
+        let mut keys = Keys::encode(&self.layout.key_columns(&changes.0))?;
+        let mut fingerprints = fingerprints_without(self.layout, &changes, &loose)?;
+        let rows = keys.sorted_order();
+        if !rows.is_sorted() {
+            keys = keys.take(&rows);
+            fingerprints = rows.iter().map(|&row| fingerprints[row as usize]).collect();
+        }
+        Ok(Hashed { changes, keys, rows, fingerprints, loose })
     }
 
     /// The batches must have the same loose columns.
-    fn sift(&self, batches: Vec<Hashed>, is_sorted: bool) -> Result<Sifted> {
-        let Some(loose) = batches.first().map(|first| first.loose.clone()) else {
+    fn sift(&self, pool: &[Hashed]) -> Result<Sifted> {
+        let Some(longest) = pool.iter().map(|own| &own.keys).max_by_key(|keys| keys.len()) else {
             return Ok(Sifted::default());
         };
-        let (mut keys, mut fingerprints, mut inputs) = (Vec::new(), Vec::new(), Vec::new());
-        for Hashed { changes, keys: own_keys, fingerprints: own, .. } in batches {
-            fingerprints.extend(own);
-            keys.push(own_keys);
-            inputs.push(changes);
-        }
-        let keys = Keys::concat(keys);
-        let order = if is_sorted { (0..keys.len() as u32).collect() } else { keys.sorted_order() };
-        let (keys, spans) = if is_sorted { keys } else { keys.take(&order) }.distinct();
-        let stored = (self.find)(&keys, &loose)?;
+        let total: usize = pool.iter().map(|own| own.keys.len()).sum();
+        let step = (longest.len() * RANGE_KEYS / total.max(1)).max(1);
+        let cuts = (step..longest.len()).step_by(step).map(|at| Some(longest.get(at)));
+        let mut ends = vec![0; pool.len()];
+        let next_range = |cut: Option<&[u8]>| -> Vec<Range<usize>> {
+            let part = |(Hashed { keys, .. }, end): (&Hashed, &mut usize)| {
+                let start = *end;
+                *end =
+                    keys.partition_point(start..keys.len(), |key| cut.is_none_or(|cut| key < cut));
+                start..*end
+            };
+            pool.iter().zip(&mut ends).map(part).collect()
+        };
+        let ranges: Vec<_> = cuts.chain([None]).map(next_range).collect();
+        let ranges: Vec<Verdicts> =
+            ranges.par_iter().map(|parts| self.judge(pool, parts)).collect::<Result<_>>()?;
 
-        let (mut sifted, mut is_change) = (Sifted::default(), vec![true; order.len()]);
-        sifted.same.reserve(stored.len());
-        for copies in stored.chunk_by(|a, b| a.key == b.key) {
-            let rows = &order[spans[copies[0].key as usize].clone()];
+        let mut changed = vec![Vec::new(); pool.len()];
+        for &(batch, row) in ranges.iter().flat_map(|range| &range.changed) {
+            changed[batch as usize].push(row);
+        }
+        let pick = |(own, mut rows): (&Hashed, Vec<u32>)| {
+            rows.sort_unstable();
+            Changes(take_record_batch(&own.changes.0, &UInt32Array::from(rows))?)
+                .expanded(self.layout)
+        };
+        let picks = pool.par_iter().zip(changed).filter(|(_, rows)| !rows.is_empty());
+        Ok(Sifted { changes: picks.map(pick).collect::<Result<_>>()?, ranges })
+    }
+
+    /// Looks up one range of keys, of which each batch of the pool has a part.
+    fn judge(&self, pool: &[Hashed], parts: &[Range<usize>]) -> Result<Verdicts> {
+        let (mut keys, mut rows) = (Keys::default(), Vec::new());
+        for (batch, (own, part)) in (0..).zip(pool.iter().zip(parts)) {
+            keys.extend_from(&own.keys, part.clone());
+            rows.extend(part.clone().map(|at| (own.fingerprints[at], (batch, own.rows[at]))));
+        }
+        if pool.len() > 1 {
+            let order = keys.sorted_order();
+            (keys, rows) = (keys.take(&order), order.iter().map(|&at| rows[at as usize]).collect());
+        }
+        let (keys, spans) = keys.distinct();
+        let stored = (self.find)(&keys, &pool[0].loose)?;
+
+        let mut verdicts =
+            Verdicts { same: Vec::with_capacity(stored.len()), ..Verdicts::default() };
+        for (span, copies) in with_stored(&spans, &stored) {
+            let rows = &rows[span];
             match copies {
-                [only]
-                    if rows.iter().all(|&row| fingerprints[row as usize] == only.fingerprint) =>
-                {
-                    rows.iter().for_each(|&row| is_change[row as usize] = false);
-                    sifted.same.push(only.row);
+                [only] if rows.iter().all(|(own, _)| *own == only.fingerprint) => {
+                    verdicts.same.push(only.row);
                 }
-                _ => sifted.different.extend(copies.iter().map(|found| found.row)),
+                _ => {
+                    verdicts.different.extend(copies.iter().map(|found| found.row));
+                    verdicts.changed.extend(rows.iter().map(|(_, place)| place));
+                }
             }
         }
-        let mut rest = is_change.as_slice();
-        for changes in inputs {
-            let own;
-            (own, rest) = rest.split_at(changes.len());
-            if own.contains(&true) {
-                let kept = batches::filter(&changes.0, &BooleanArray::from(own.to_vec()))?;
-                sifted.changes.push(Changes(batches::detach_all(&kept)?));
-            }
-        }
-        Ok(sifted)
+        Ok(verdicts)
+    }
+}
+
+impl Hashed {
+    fn size(&self) -> usize {
+        let rows = self.keys.len();
+        batches::size_of(&self.changes.0) + self.keys.bytes(0..rows).len() + 28 * rows
     }
 }
 
 impl Screened {
     fn add(&mut self, sifted: Sifted) -> Result<()> {
-        for row in sifted.same {
-            self.same.insert(row);
-            self.clash = self.clash.or(self.different.contains(row).then_some(row));
-        }
-        for row in sifted.different {
-            self.different.insert(row);
-            self.clash = self.clash.or(self.same.contains(row).then_some(row));
+        for Verdicts { same, different, .. } in sifted.ranges {
+            for row in same {
+                self.same.insert(row);
+                self.clash = self.clash.or(self.different.contains(row).then_some(row));
+            }
+            for row in different {
+                self.different.insert(row);
+                self.clash = self.clash.or(self.same.contains(row).then_some(row));
+            }
         }
         sifted.changes.into_iter().try_for_each(|changes| self.changes.push(changes))
     }

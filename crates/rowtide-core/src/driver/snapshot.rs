@@ -12,7 +12,7 @@ use super::screen::{Distinct, Screen, Screened, Watch, require_snapshot};
 use super::{Write, workers};
 use crate::fingerprint::fingerprints;
 use crate::shape::Shape;
-use crate::source::{CHUNK_ROWS, Order, Source};
+use crate::source::{CHUNK_ROWS, Order, Reading, Source};
 use crate::target::{Edits, RowId, Target, Transaction};
 use crate::{Changes, Counts, ErrorKind, Keys, Layout, Result, Summary, batches, parallel};
 
@@ -25,7 +25,8 @@ pub fn sync(
 ) -> Result<Summary> {
     commit_in_turn(source, target, write, |transaction| {
         require_key(transaction.layout())?;
-        let screened = screen(source, transaction, write, &|_| Ok(()))?;
+        let screened =
+            screen(source, source.skim(transaction.layout())?, transaction, write, &|_| Ok(()))?;
         let stored = transaction.row_count()?;
         let missing = stored - screened.same.len() - screened.different.len();
         if 2 * missing > stored && !write.allow_mass_delete {
@@ -68,8 +69,9 @@ pub fn replace(
         if layout.key.is_empty() {
             return replace_without_key(source, transaction, &by, &new_groups, write);
         }
-        let screened =
-            screen(source, transaction, write, &|changes| new_groups(changes).map(drop))?;
+        let screened = screen(source, source.read(&layout)?, transaction, write, &|changes| {
+            new_groups(changes).map(drop)
+        })?;
         let old_rows = transaction.find_groups(&by, &groups.all())?;
         let deleted = delete(
             old_rows.iter().map(|found| found.row).filter(|&row| !screened.has(row)),
@@ -82,6 +84,7 @@ pub fn replace(
 
 fn screen(
     source: &dyn Source,
+    reading: Reading,
     transaction: &dyn Transaction,
     write: &Write,
     watch: Watch,
@@ -93,8 +96,7 @@ fn screen(
         Ok(stored)
     };
     let ignored = write.ignored_columns(layout)?;
-    let screened = Screen { layout, find: &find, ignored: &ignored, write }
-        .run(source.read(layout)?, watch)?;
+    let screened = Screen { layout, find: &find, ignored: &ignored, write }.run(reading, watch)?;
     source.finish_reading()?;
     match screened.clash {
         None => Ok(screened),

@@ -11,6 +11,9 @@ const TAG_BYTES: usize = 12;
 /// How far into the keys to look for bytes that differ.
 const SURVEYED_BYTES: usize = 128;
 
+/// Up to this many, short tags stay in the cache, where a radix sort is the fastest.
+const RADIX_ROWS: usize = 256 << 10;
+
 /// Below this, handing work to another core costs more than it saves.
 const PARALLEL_ROWS: usize = 16 * 1024;
 
@@ -26,17 +29,27 @@ impl Keys {
             return (0..self.len() as u32).collect();
         }
         let varying = self.varying_bytes();
-        let tagged_bytes = &varying[..varying.len().min(TAG_BYTES)];
-        let tag = |index: usize| {
+        let settled = varying.last() != Some(&SURVEYED_BYTES);
+        let tag = |index: usize, bytes: &[usize]| {
             let key = self.get(index);
-            let byte = |&at: &usize| u128::from(key.get(at).copied().unwrap_or(0));
-            tagged_bytes.iter().fold(0, |tag, at| tag << 8 | byte(at)) << 32 | index as u128
+            bytes
+                .iter()
+                .fold(0, |tag, &at| tag << 8 | u128::from(key.get(at).copied().unwrap_or(0)))
         };
+        let index_bits = usize::BITS - self.len().leading_zeros();
+        if settled && self.len() <= RADIX_ROWS && 8 * varying.len() as u32 + index_bits <= u64::BITS
+        {
+            let tagged = |index| (tag(index, &varying) as u64) << index_bits | index as u64;
+            let mut tags: Vec<u64> = (0..self.len()).map(tagged).collect();
+            radsort::sort_by_key(&mut tags, |tag| tag >> index_bits);
+            return tags.iter().map(|tag| (tag & ((1 << index_bits) - 1)) as u32).collect();
+        }
+        let tagged =
+            |index| tag(index, &varying[..varying.len().min(TAG_BYTES)]) << 32 | index as u128;
         let indices = (0..self.len()).into_par_iter().with_min_len(PARALLEL_ROWS);
-        let mut tags: Vec<u128> = indices.map(tag).collect();
-        let settled = varying.len() <= TAG_BYTES && varying.last() != Some(&SURVEYED_BYTES);
+        let mut tags: Vec<u128> = indices.map(tagged).collect();
         sort_in_parts(&mut tags, cores());
-        if !settled {
+        if !settled || varying.len() > TAG_BYTES {
             let key = |tag: &u128| self.get(*tag as u32 as usize);
             tags.par_chunk_by_mut(|a, b| a >> 32 == b >> 32)
                 .filter(|tied| tied.len() > 1)

@@ -223,10 +223,18 @@ impl Binding {
         Ok(binding)
     }
 
+    /// Lets the input keep compact the columns that nothing here looks into.
+    pub(super) fn welcome_compact(&mut self, layout: &Layout) {
+        for (column, slot) in self.columns.iter().enumerate() {
+            let is_looked_at = layout.key.contains(&column) || layout.never_empty.contains(&column);
+            slot.inspect(|&slot| self.wanted[slot].may_be_compact = !is_looked_at);
+        }
+    }
+
     /// The slot of an input column. The first type asked for is the one that is read.
     fn want(&mut self, roles: &Roles, index: usize, data_type: &DataType) -> usize {
         self.wanted.iter().position(|wanted| wanted.index == index).unwrap_or_else(|| {
-            self.wanted.push(WantedColumn { index, data_type: data_type.clone() });
+            self.wanted.push(WantedColumn::new(index, data_type.clone()));
             self.names.push(roles.names[index].clone());
             self.wanted.len() - 1
         })

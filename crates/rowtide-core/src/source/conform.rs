@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryArray, BinaryBuilder, BooleanArray, Int8Array, RecordBatch,
-    UInt64Array, new_null_array,
+    Array, ArrayRef, AsArray, BinaryArray, BinaryBuilder, BooleanArray, Int8Array, UInt64Array,
+    new_null_array,
 };
 use arrow::datatypes::{DataType, SchemaRef};
 use itertools::Itertools;
@@ -45,7 +45,10 @@ impl<'a> Conformer<'a> {
         let rows = chunk.marks.len();
         chunk.absent.retain(|_| !self.feed.options.whole_rows);
         for (slot, wanted) in self.binding.wanted.iter().enumerate() {
-            chunk.columns[slot] = self.convert(&mut chunk, slot, &wanted.data_type)?;
+            let compact = types::compact(&wanted.data_type).filter(|_| wanted.may_be_compact);
+            if compact.as_ref() != Some(chunk.columns[slot].data_type()) {
+                chunk.columns[slot] = self.convert(&mut chunk, slot, &wanted.data_type)?;
+            }
         }
         let mut faults = Faults::new();
         let ops = self.ops(&chunk, &mut faults)?;
@@ -66,7 +69,7 @@ impl<'a> Conformer<'a> {
             positions,
         };
         let changes = Changes::new(&self.schema, parts)?;
-        self.check_nulls(&changes, &changes.rows(&self.layout)?, &ops, &mut faults);
+        self.check_nulls(&changes, &ops, &mut faults);
 
         let share = chunk.share / self.feed.inputs.len() as f64;
         if faults.is_empty() {
@@ -238,8 +241,8 @@ impl<'a> Conformer<'a> {
         unsent.finish()
     }
 
-    fn check_nulls(&self, changes: &Changes, rows: &RecordBatch, ops: &[Op], faults: &mut Faults) {
-        let layout = &self.layout;
+    fn check_nulls(&self, changes: &Changes, ops: &[Op], faults: &mut Faults) {
+        let (layout, rows) = (&self.layout, &changes.0);
         let key = layout.key_columns(rows);
         if !key.is_empty() && key.iter().all(|column| column.null_count() > 0) {
             let names = layout.key.iter().map(|&column| layout.name(column)).join(", ");

@@ -149,9 +149,29 @@ impl Source for Feed {
     }
 
     fn read(&self, layout: &Layout) -> Result<Reading<'_>> {
+        self.read_bound(layout, |_| {})
+    }
+
+    fn skim(&self, layout: &Layout) -> Result<Reading<'_>> {
+        self.read_bound(layout, |binding| binding.welcome_compact(layout))
+    }
+
+    fn finish_reading(&self) -> Result<u64> {
+        self.rejects.deliver()
+    }
+
+    fn place(&self, origin: u64) -> String {
+        let (input, mark) = RowId(origin).place();
+        self.inputs[input].place(mark)
+    }
+}
+
+impl Feed {
+    fn read_bound(&self, layout: &Layout, adjust: impl Fn(&mut Binding)) -> Result<Reading<'_>> {
         self.rejects.restart();
         let bind = |input: &Arc<dyn RowSource>| Binding::new(&**input, &self.options, layout);
-        let bindings: Vec<Binding> = self.inputs.iter().map(bind).collect::<Result<_>>()?;
+        let mut bindings: Vec<Binding> = self.inputs.iter().map(bind).collect::<Result<_>>()?;
+        bindings.iter_mut().for_each(adjust);
         let order = self.common_order(&bindings)?;
 
         let layout = Arc::new(layout.clone());
@@ -171,17 +191,6 @@ impl Source for Feed {
         Ok(Reading { order, batches: only.unwrap_or_else(|| Box::new(inputs.flatten())) })
     }
 
-    fn finish_reading(&self) -> Result<u64> {
-        self.rejects.deliver()
-    }
-
-    fn place(&self, origin: u64) -> String {
-        let (input, mark) = RowId(origin).place();
-        self.inputs[input].place(mark)
-    }
-}
-
-impl Feed {
     fn common_order(&self, bindings: &[Binding]) -> Result<Order> {
         let orders = || {
             self.inputs

@@ -28,6 +28,12 @@ pub trait Source: Sync {
     /// Reads the changes from the start, in input order.
     fn read(&self, layout: &Layout) -> Result<Reading<'_>>;
 
+    /// Like [`Source::read`], but columns outside the key may stay in a [`crate::types::compact`]
+    /// form. They can be hashed, and [`Changes::expanded`] restores them.
+    fn skim(&self, layout: &Layout) -> Result<Reading<'_>> {
+        self.read(layout)
+    }
+
     /// Tells the source that all of a reading was consumed. Returns the number of rows set aside.
     fn finish_reading(&self) -> Result<u64>;
 

@@ -61,7 +61,7 @@ impl Feed {
             return Ok(false);
         };
         let Some(index) = OPCODE.op_column(input.column_names()) else { return Ok(false) };
-        let first = input.read(&[WantedColumn { index, data_type: types::STRING }])?.next();
+        let first = input.read(&[WantedColumn::new(index, types::STRING)])?.next();
         let Some(chunk) = first.map(|task| task()).transpose()? else { return Ok(false) };
         let values = convert(&chunk.columns[0], &types::STRING)?.values;
         let mut texts = values.as_string_view().iter().flatten();

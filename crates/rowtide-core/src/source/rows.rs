@@ -47,6 +47,15 @@ pub struct WantedColumn {
     pub index: usize,
     /// A type as [`crate::types::storable`] gives it.
     pub data_type: DataType,
+    /// Whether the type's [`crate::types::compact`] form is as welcome.
+    pub may_be_compact: bool,
+}
+
+impl WantedColumn {
+    /// A column in just this type.
+    pub fn new(index: usize, data_type: DataType) -> Self {
+        Self { index, data_type, may_be_compact: false }
+    }
 }
 
 /// Consecutive rows of a [`RowSource`].

@@ -145,7 +145,15 @@ impl Pieces {
             None => (self.spilled.clone(), self.spilled.0.append(&bytes)?.start),
         };
         Ok(Sorted {
-            tree: Tree { reader, cache: None, is_remote: false, base, root, height },
+            tree: Tree {
+                reader,
+                cache: None,
+                is_remote: false,
+                is_scratch: true,
+                base,
+                root,
+                height,
+            },
             sample,
             extremes,
         })

@@ -49,7 +49,15 @@ impl<About: DeserializeOwned> Run<About> {
         if is_small && cache.is_none() {
             reader = Arc::new(tail);
         }
-        let tree = Tree { reader, cache, is_remote: store.is_remote(), base: 0, root, height };
+        let tree = Tree {
+            reader,
+            cache,
+            is_remote: store.is_remote(),
+            is_scratch: false,
+            base: 0,
+            root,
+            height,
+        };
         Ok(Self { path: path.into(), tree, entries, about })
     }
 }

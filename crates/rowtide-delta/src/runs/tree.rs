@@ -23,6 +23,8 @@ pub(super) struct Tree {
     pub(super) reader: Arc<dyn Reader>,
     pub(super) cache: Option<Arc<BlockCache>>,
     pub(super) is_remote: bool,
+    /// Whether this process has just made the blocks, so that their checksums need no check.
+    pub(super) is_scratch: bool,
     /// Where the tree starts in the reader.
     pub(super) base: u64,
     /// `None` if there are no entries.
@@ -66,7 +68,7 @@ impl Tree {
                 None => self.reader.read_ranges(&ranges)?,
             };
             for (index, (pointer, block)) in own.iter().zip(&blocks).enumerate() {
-                if !pointer.matches(block) {
+                if !self.is_scratch && !pointer.matches(block) {
                     return Err(ErrorKind::Damaged.error("a block's checksum does not match"));
                 }
                 visit(batch * batch_size + index, &Block::new(block));

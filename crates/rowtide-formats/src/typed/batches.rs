@@ -3,11 +3,11 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::{RecordBatch, RecordBatchReader};
-use rowtide_core::source::{Chunk, RowSource, Tasks};
+use rowtide_core::source::{Chunk, RowSource, Tasks, WantedColumn};
 use rowtide_core::{Context, ErrorKind, Result};
 
 use super::parsing_text;
-use super::source::{Decoder, TypedSource, bytes_of, sliced};
+use super::source::{Decoder, TypedSource, bytes_of, indices, sliced};
 
 const KEPT_BYTES: usize = 64 << 20;
 
@@ -78,7 +78,8 @@ impl Batches {
 }
 
 impl Decoder for Batches {
-    fn decode(&self, columns: Vec<usize>) -> Result<Tasks<'_, Chunk>> {
+    fn decode(&self, wanted: &[WantedColumn]) -> Result<Tasks<'_, Chunk>> {
+        let columns = indices(wanted);
         let batches = (0..).map_while(|number| self.batch(number).transpose());
         Ok(sliced(batches.map(move |batch| Ok((batch?.project(&columns)?, 0.0)))))
     }

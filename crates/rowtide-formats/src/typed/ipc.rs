@@ -7,9 +7,9 @@ use arrow::array::RecordBatchReader;
 use arrow::ipc::reader::{FileReader, StreamReader};
 use itertools::Itertools;
 use rowtide_core::Result;
-use rowtide_core::source::{Chunk, RowSource, Tasks};
+use rowtide_core::source::{Chunk, RowSource, Tasks, WantedColumn};
 
-use super::source::{Decoder, TypedSource, sliced};
+use super::source::{Decoder, TypedSource, indices, sliced};
 use crate::ReadOptions;
 use crate::input::{Input, decoding};
 
@@ -46,7 +46,8 @@ impl Ipc {
 }
 
 impl Decoder for Ipc {
-    fn decode(&self, columns: Vec<usize>) -> Result<Tasks<'_, Chunk>> {
+    fn decode(&self, wanted: &[WantedColumn]) -> Result<Tasks<'_, Chunk>> {
+        let columns = indices(wanted);
         let (mut reader, share) = self.reader(Some(columns))?;
         let batches = std::iter::from_fn(move || {
             decoding(self.input.name(), FORMAT, || reader.next().transpose()).transpose()

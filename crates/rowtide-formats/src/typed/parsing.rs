@@ -85,7 +85,7 @@ impl Survey for ParsingText {
     }
 
     fn profiles(&self, columns: &[usize]) -> Result<Vec<Profile>> {
-        let as_text = columns.iter().map(|&index| WantedColumn { index, data_type: STRING });
+        let as_text = columns.iter().map(|&index| WantedColumn::new(index, STRING));
         let profiles = tasks::then(self.source.read(&as_text.collect::<Vec<_>>())?, |chunk| {
             chunk.columns.iter().map(|array| self.profile(array, &chunk.marks)).collect()
         });

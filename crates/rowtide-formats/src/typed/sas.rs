@@ -9,14 +9,14 @@ use arrow::array::{
 };
 use arrow::datatypes::{DataType, Field};
 use rowtide_core::Result;
-use rowtide_core::source::{Chunk, Misfit, RowSource, Tasks};
+use rowtide_core::source::{Chunk, Misfit, RowSource, Tasks, WantedColumn};
 use rowtide_core::types::{STRING, TIMESTAMP_NTZ};
 use sas7bdat::{
     CellValue, ColumnMeta, Dataset, LogicalType, MojibakePolicy, SasDate, SasDateTime,
     StringDecodeOptions, TemporalDecodeOptions, Utf8ValidationMode,
 };
 
-use super::source::{Decoder, TypedSource, chunk};
+use super::source::{Decoder, TypedSource, chunk, indices};
 use crate::input::{Input, decoding, pulled};
 use crate::limits::{VALUE_BYTES, rows_per_chunk};
 use crate::values::clock_text;
@@ -62,7 +62,8 @@ fn dataset(input: &Input) -> Result<Dataset> {
 struct Sas(Input);
 
 impl Decoder for Sas {
-    fn decode(&self, columns: Vec<usize>) -> Result<Tasks<'_, Chunk>> {
+    fn decode(&self, wanted: &[WantedColumn]) -> Result<Tasks<'_, Chunk>> {
+        let columns = indices(wanted);
         let input = self.0.clone();
         let chunks = pulled(move |emit| {
             let dataset = dataset(&input)?;

@@ -20,8 +20,8 @@ pub(super) const UUID_EXTENSION: (&str, &str) = ("ARROW:extension:name", "arrow.
 
 /// What a typed format has to provide.
 pub(super) trait Decoder: Send + Sync + 'static {
-    /// Every row of `columns`, from the first, marked with its number.
-    fn decode(&self, columns: Vec<usize>) -> Result<Tasks<'_, Chunk>>;
+    /// Every row of the `wanted` columns, from the first, marked with its number.
+    fn decode(&self, wanted: &[WantedColumn]) -> Result<Tasks<'_, Chunk>>;
 }
 
 pub(super) struct TypedSource<D> {
@@ -74,7 +74,7 @@ impl<D: Decoder> RowSource for TypedSource<D> {
     }
 
     fn read(&self, wanted: &[WantedColumn]) -> Result<Tasks<'_, Chunk>> {
-        let chunks = self.decoder.decode(wanted.iter().map(|column| column.index).collect())?;
+        let chunks = self.decoder.decode(wanted)?;
         let as_text = |column: &WantedColumn| {
             is_uuid(&self.fields[column.index]) && column.data_type != BINARY
         };
@@ -88,6 +88,10 @@ impl<D: Decoder> RowSource for TypedSource<D> {
     fn place(&self, mark: u64) -> String {
         format!("{}, row {mark}", self.name)
     }
+}
+
+pub(super) fn indices(wanted: &[WantedColumn]) -> Vec<usize> {
+    wanted.iter().map(|column| column.index).collect()
 }
 
 /// The chunk of the `rows` that follow `rows_before` others.

@@ -59,7 +59,7 @@ pub(crate) fn parse_settled<'a>(
     marks: &[u64],
     misfits: &mut Vec<Misfit>,
 ) -> Result<ArrayRef> {
-    let WantedColumn { index, data_type } = &wanted[position];
+    let WantedColumn { index, data_type, .. } = &wanted[position];
     let rules = source.rules();
     let parse = |conventions| {
         column::parse(cells.clone(), Reader { wanted: data_type, rules, conventions })

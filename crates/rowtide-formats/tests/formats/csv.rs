@@ -124,7 +124,7 @@ fn chunks_are_bounded_and_a_lone_one_is_announced() {
     let chunks = chunks(&csv(&"a\n".repeat(300_001)), &[]).unwrap();
     let sizes: Vec<_> = chunks.iter().map(|chunk| chunk.marks.len()).collect();
     assert_eq!(sizes, [CHUNK_ROWS, CHUNK_ROWS, 300_000 - 2 * CHUNK_ROWS]);
-    let wanted = [WantedColumn { index: 0, data_type: STRING }];
+    let wanted = [WantedColumn::new(0, STRING)];
     assert_eq!(csv("a\n1\n").read(&wanted).unwrap().size_hint(), (1, Some(1)));
 }
 

@@ -50,7 +50,7 @@ pub(crate) fn named(names: &str) -> Vec<DataType> {
 
 pub(crate) fn chunks(source: &Source, types: &[DataType]) -> Result<Vec<Chunk>> {
     let wanted = types.iter().cloned().enumerate();
-    let wanted = wanted.map(|(index, data_type)| WantedColumn { index, data_type }).collect_vec();
+    let wanted = wanted.map(|(index, data_type)| WantedColumn::new(index, data_type)).collect_vec();
     let mut chunks = Vec::new();
     parallel::in_order(2, source.read(&wanted)?, |chunk| {
         chunks.push(chunk);

@@ -47,7 +47,7 @@ fn values_keep_their_type_but_strings_are_parsed() {
 fn a_large_row_group_comes_in_chunks_with_the_columns_as_asked() {
     let numbers = |from| Arc::new(Int64Array::from_iter_values(from..from + 140_000)) as ArrayRef;
     let source = parquet(&batch([numbers(0), numbers(1), numbers(2)]));
-    let wanted = [2, 0].map(|index| WantedColumn { index, data_type: DataType::Int64 });
+    let wanted = [2, 0].map(|index| WantedColumn::new(index, DataType::Int64));
     let chunks: Vec<_> = source.read(&wanted).unwrap().map(|task| task().unwrap()).collect();
     let firsts =
         chunks[1].columns.iter().map(|array| array.as_primitive::<Int64Type>().value(0) as usize);

@@ -32,12 +32,19 @@ fn as_rows(model: &Model) -> Vec<String> {
     model.iter().map(|(key, values)| format!("{key},{values}")).collect()
 }
 
-/// In key order or shuffled, and now and then with a row twice.
+/// In key order, with a few rows out of it, or shuffled; and now and then with a row twice.
 fn as_csv(model: &Model, random: &mut StdRng) -> [Input; 1] {
     let mut rows = as_rows(model);
-    if random.random() {
+    if random.random_ratio(1, 3) {
         rows.extend(rows.choose(random).cloned());
-        rows.shuffle(random);
+    }
+    match random.random_range(0..3) {
+        0 => rows.shuffle(random),
+        1 if !rows.is_empty() => (0..rows.len() / 40 + 1).for_each(|_| {
+            let moved = rows.remove(random.random_range(0..rows.len()));
+            rows.push(moved);
+        }),
+        _ => {}
     }
     csv(lines("id,team,v", rows))
 }
@@ -114,6 +121,20 @@ fn a_diff_of_files_turns_one_into_the_other() {
 #[test]
 fn a_diff_larger_than_memory_does_too() {
     (1..3).for_each(|seed| diff_of_files_turns_one_into_the_other(seed, 100_000, 1 << 20));
+}
+
+#[test]
+fn a_diff_refuses_two_rows_for_a_key_wherever_the_second_stands() {
+    let options = DiffOptions { key: vec!["id".into()], ..DiffOptions::default() };
+    for (at, in_old) in [0, 7, 8, 50, 100].into_iter().flat_map(|at| [(at, true), (at, false)]) {
+        let sound: Vec<String> = (0..100).map(|id| format!("{id},a")).collect();
+        let mut doubled = sound.clone();
+        doubled.insert(at, "7,b".into());
+        let ([sound], [doubled]) = (csv(lines("id,v", sound)), csv(lines("id,v", doubled)));
+        let (old, new) = if in_old { (doubled, sound) } else { (sound, doubled) };
+        let error = rowtide::diff(old, new, &options).err().unwrap().to_string();
+        assert!(error.starts_with("two different rows have the key id=7"), "{at}: {error}");
+    }
 }
 
 #[test]

@@ -4,14 +4,16 @@ use std::collections::HashMap;
 use std::io::{BufReader, Read};
 use std::sync::Arc;
 
-use arrow::datatypes::{Field, Fields};
+use arrow::datatypes::{Field, Fields, Schema};
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::arrow::{ArrowBinaryType, ArrowStringType};
-use parquet::basic::LogicalType;
+use parquet::basic::{LogicalType, Type};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ParquetStatisticsPolicy;
 use parquet::file::reader::{ChunkReader, Length};
+use rowtide_core::source::WantedColumn;
+use rowtide_core::types;
 
 use crate::input::Cursor;
 use crate::typed::source::UUID_EXTENSION;
@@ -36,6 +38,44 @@ pub(super) fn fields(footer: &ArrowReaderMetadata) -> Fields {
         Arc::new(Field::clone(field).with_metadata(marks))
     });
     fields.collect()
+}
+
+/// The same footer, set to keep columns compact where that is welcome and the file has them so.
+pub(super) fn compact(
+    footer: ArrowReaderMetadata,
+    wanted: &[WantedColumn],
+) -> Result<ArrowReaderMetadata> {
+    let (stored, groups) = (footer.parquet_schema(), footer.metadata().row_groups());
+    let mut fields = footer.schema().fields().to_vec();
+    let leaves: HashMap<usize, usize> =
+        (0..stored.num_columns()).map(|leaf| (stored.get_column_root_idx(leaf), leaf)).collect();
+    for wanted in wanted.iter().filter(|wanted| wanted.may_be_compact) {
+        let (field, Some(&leaf)) = (&mut fields[wanted.index], leaves.get(&wanted.index)) else {
+            continue;
+        };
+        // At a byte or two a row, text must have a dictionary, and that is worth keeping.
+        let has_small_dictionary = || {
+            let bytes = groups.iter().map(|group| group.column(leaf).uncompressed_size());
+            bytes.fold(0, i64::saturating_add) / 2 < footer.metadata().file_metadata().num_rows()
+        };
+        let suits = match stored.column(leaf).physical_type() {
+            Type::INT64 => true,
+            Type::BYTE_ARRAY => field.data_type().is_string() && has_small_dictionary(),
+            _ => false,
+        };
+        let is_as_wanted = types::storable(field.data_type()).as_ref() == Some(&wanted.data_type);
+        if let Some(compact) = types::compact(&wanted.data_type).filter(|_| suits && is_as_wanted)
+            && (field.data_type().is_string() || field.data_type().is_decimal())
+        {
+            *field = Arc::new(Field::clone(field).with_data_type(compact));
+        }
+    }
+    if fields == footer.schema().fields().as_ref() {
+        return Ok(footer);
+    }
+    let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
+    // A type that the reader cannot give is no fault of the file.
+    Ok(ArrowReaderMetadata::try_new(footer.metadata().clone(), options).unwrap_or(footer))
 }
 
 impl Length for Cursor {

@@ -13,9 +13,10 @@ use parquet::arrow::arrow_reader::{
 };
 use rayon::prelude::*;
 use rowtide_core::Result;
-use rowtide_core::source::{Chunk, RowSource, Task, Tasks};
+use rowtide_core::parallel::cores;
+use rowtide_core::source::{Chunk, RowSource, Task, Tasks, WantedColumn};
 
-use super::source::{Decoder, TypedSource, chunk};
+use super::source::{Decoder, TypedSource, chunk, indices};
 use crate::ReadOptions;
 use crate::input::{Cursor, Input, decoding};
 use crate::limits::{VALUE_BYTES, rows_per_chunk};
@@ -40,10 +41,12 @@ pub(crate) fn open(input: Input, options: &ReadOptions) -> Result<Arc<dyn RowSou
 struct Parquet(Input);
 
 impl Decoder for Parquet {
-    fn decode(&self, columns: Vec<usize>) -> Result<Tasks<'_, Chunk>> {
+    fn decode(&self, wanted: &[WantedColumn]) -> Result<Tasks<'_, Chunk>> {
+        let columns = indices(wanted);
         let (name, file) = (self.0.name(), self.0.cursor()?);
         let stored = decoding(name, FORMAT, || footer::load(&file))?;
-        let footer = decoding(name, FORMAT, || int96::as_micros(&stored))?;
+        let footer =
+            decoding(name, FORMAT, || footer::compact(int96::as_micros(&stored)?, wanted))?;
         let in_file_order = columns.iter().copied().sorted().collect_vec();
         let is_int96 = |column: &usize| int96::may_lose_nanos(&stored, *column);
         let int96 = in_file_order.iter().copied().filter(is_int96).collect();
@@ -159,7 +162,10 @@ impl<'a> Group<'a> {
 
     fn readers(&self, rows: usize) -> parquet::errors::Result<Vec<ParquetRecordBatchReader>> {
         let Pass { file, footer, stored, in_file_order, int96, .. } = &*self.pass;
-        let count = if rows * in_file_order.len() < PARALLEL_VALUES { 1 } else { MAX_READERS };
+        // Where there are groups for all cores, columns that stay on one core stay in its cache.
+        let is_one_of_many = rows == self.rows && footer.metadata().num_row_groups() >= 4 * cores();
+        let is_small = rows * in_file_order.len() < PARALLEL_VALUES;
+        let count = if is_one_of_many || is_small { 1 } else { MAX_READERS };
         let shares = in_file_order.chunks(in_file_order.len().div_ceil(count).max(1));
         let second_look = (!int96.is_empty()).then_some((stored, int96.as_slice()));
         let readers =
