@@ -8,7 +8,7 @@ from pathlib import Path
 from .engines import DeltaRs, DuckDB, Engine, Rowtide, remove
 from .harness import Harness
 from .report import Report
-from .workloads import aging, headline, s3, snapshots, variations
+from .workloads import aging, headline, history, s3, snapshots, variations
 
 WORKLOADS = {
     "load": headline.load,
@@ -22,6 +22,8 @@ WORKLOADS = {
     "positions": variations.positions,
     "snapshots": snapshots.diff_and_sync,
     "groups": snapshots.replace_and_clone,
+    "scd2": history.scd2,
+    "ledger": history.ledger,
     "aging": aging.aging,
     "s3": s3.requests,
 }

@@ -105,3 +105,23 @@ def synthetic(folder: Path, rows: int, columns: int) -> Dataset:
         folder / f"{name}.parquet", f"select 2 * i as id, {values} from range({rows}) as r(i)"
     )
     return Dataset(name, path, ("id",), update="c0 + 1 as c0", insert="id + 1 as id")
+
+
+def customers(folder: Path, rows: int) -> Dataset:
+    """Names and addresses made of syllables, as varied as real ones. An update is a move."""
+
+    def word(draw: int, words: int) -> str:
+        number = f"hash(hash(i, {draw}) % {words})"
+        syllables = "'ka,lo,mi,ner,sta,ri,ton,bel,dor,an,vi,son,el,mar,ber,go'.split(',')"
+        return " || ".join(f"({syllables})[({number} >> {4 * n} & 15)::int + 1]" for n in range(3))
+
+    query = f"""
+        select i as id, {word(1, 500)} || ' ' || {word(2, 4000)} as name,
+            (hash(i, 3) % 9000 + 1) || ' ' || {word(4, 2000)} || ' Street' as address1,
+            case when hash(i, 5) % 4 = 0 then 'Apt ' || hash(i, 6) % 300 end as address2,
+            {word(7, 3000)} as city, 'S' || hash(i, 8) % 50 as state,
+            (hash(i, 9) % 40000 + 10000)::varchar as zip
+        from range({rows}) as r(i)"""
+    name = f"customers-{rows}"
+    update = "'1 New ' || address1 as address1, reverse(zip) as zip"
+    return Dataset(name, from_query(folder / f"{name}.parquet", query), ("id",), update, insert="")

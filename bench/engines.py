@@ -110,13 +110,13 @@ class DuckDB(Engine):
     name = "DuckDB"
 
     def load(self, rows: Path, table: Path, key: tuple[str, ...]) -> Run:
-        return self._execute(table, f"create table t as from {literal(rows)}")
+        return self.execute(table, f"create table t as from {literal(rows)}")
 
     def apply(self, batch: Path, table: Path, key: tuple[str, ...]) -> Run:
         same_key = " and ".join(f"t.{column} = b.{column}" for column in key)
         # A CSV file is parsed once; Parquet is cheaper to read twice than to copy.
         kind = "table" if batch.suffix == ".csv" else "view"
-        return self._execute(
+        return self.execute(
             table,
             f"""create temp {kind} b as from {literal(batch)};
                 begin;
@@ -125,7 +125,7 @@ class DuckDB(Engine):
                 commit""",
         )
 
-    def _execute(self, table: Path, sql: str) -> Run:
+    def execute(self, table: Path, sql: str) -> Run:
         def work() -> None:
             with duckdb.connect(table) as connection:
                 connection.execute(sql)

@@ -2,9 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, UInt8Array, UInt64Array};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt8Type, UInt64Type};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BinaryArray, Int64Array, RecordBatch, UInt8Array, UInt64Array,
+    new_null_array,
+};
+use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef, UInt8Type, UInt64Type};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use crate::fingerprint::mix;
 use crate::{Layout, Result, batches};
 
 /// What a change does to its key.
@@ -38,7 +43,7 @@ impl Op {
     }
 }
 
-/// Rows in a table's layout, each with its op, its origin, its unsent columns and its position.
+/// Rows in a table's layout, each with its op, its origin, unsent columns, position and time.
 ///
 /// All of it is one Arrow batch, so sorting and spilling need no code of their own for it.
 #[derive(Debug, Clone)]
@@ -56,9 +61,11 @@ pub struct ChangeParts {
     pub unsent: BinaryArray,
     /// Bytes that order the changes of one key, or NULL if there are none.
     pub positions: BinaryArray,
+    /// The times, in microseconds since 1970, if any change has one of its own.
+    pub times: Option<Int64Array>,
 }
 
-const OWN_COLUMNS: usize = 4;
+const OWN_COLUMNS: usize = 5;
 
 impl Changes {
     /// The schema of the batch behind changes to a table of this layout.
@@ -68,6 +75,7 @@ impl Changes {
             ("origin", DataType::UInt64),
             ("unsent", DataType::Binary),
             ("position", DataType::Binary),
+            ("time", if layout.shape.keeps_history() { DataType::Int64 } else { DataType::Null }),
         ];
         let own = own.map(|(name, data_type)| Arc::new(Field::new(name, data_type, true)));
         Arc::new(Schema::new(layout.schema.fields().iter().cloned().chain(own).collect::<Vec<_>>()))
@@ -75,9 +83,17 @@ impl Changes {
 
     /// Assembles changes. `schema` is from [`Changes::schema`].
     pub fn new(schema: &SchemaRef, parts: ChangeParts) -> Result<Self> {
-        let ChangeParts { mut columns, ops, origins, unsent, positions } = parts;
+        let ChangeParts { mut columns, ops, origins, unsent, positions, times } = parts;
+        let no_times =
+            || new_null_array(schema.field(schema.fields().len() - 1).data_type(), origins.len());
+        let times = times.map_or_else(no_times, |times| Arc::new(times));
         columns.push(Arc::new(UInt8Array::from_iter_values(ops.into_iter().map(|op| op as u8))));
-        columns.extend([Arc::new(origins) as ArrayRef, Arc::new(unsent), Arc::new(positions)]);
+        columns.extend([
+            Arc::new(origins) as ArrayRef,
+            Arc::new(unsent),
+            Arc::new(positions),
+            times,
+        ]);
         let fields = schema.fields().iter().zip(&columns);
         if fields.clone().all(|(field, values)| field.data_type() == values.data_type()) {
             return Ok(Self(RecordBatch::try_new(schema.clone(), columns)?));
@@ -127,14 +143,51 @@ impl Changes {
     /// Whole rows with other ops, from the same origins.
     pub(crate) fn recast(&self, layout: &Layout, rows: RecordBatch, ops: Vec<Op>) -> Result<Self> {
         let (origins, none) = (self.origins().to_vec().into(), BinaryArray::new_null(self.len()));
+        let (columns, unsent) = (rows.columns().to_vec(), none.clone());
+        let parts = ChangeParts { columns, ops, origins, unsent, positions: none, times: None };
+        Self::new(&Self::schema(layout), parts)
+    }
+
+    /// One removal of each of these keys, all from one origin.
+    pub(crate) fn removals(
+        layout: &Layout,
+        key: &[ArrayRef],
+        op: Op,
+        origin: u64,
+        position: Option<&[u8]>,
+        time: Option<i64>,
+    ) -> Result<Self> {
+        let rows = key[0].len();
+        let column = |column: usize| match layout.key.iter().position(|&own| own == column) {
+            Some(part) => key[part].clone(),
+            None => new_null_array(layout.data_type(column), rows),
+        };
         let parts = ChangeParts {
-            columns: rows.columns().to_vec(),
-            ops,
-            origins,
-            unsent: none.clone(),
-            positions: none,
+            columns: (0..layout.declared.len()).map(column).collect(),
+            ops: vec![op; rows],
+            origins: UInt64Array::from_value(origin, rows),
+            unsent: BinaryArray::new_null(rows),
+            positions: std::iter::repeat_n(position, rows).collect(),
+            times: time.map(|time| Int64Array::from_value(time, rows)),
         };
         Self::new(&Self::schema(layout), parts)
+    }
+
+    pub(crate) fn time(&self, row: usize) -> Option<i64> {
+        let times = self.own(4).as_primitive_opt::<Int64Type>()?;
+        times.is_valid(row).then(|| times.value(row))
+    }
+
+    /// A sum that tells these changes, in their order, from any others.
+    pub(crate) fn digest(&self, fingerprints: &[u64]) -> u64 {
+        let (ops, unsent, positions) = (self.ops(), self.unsent(), self.positions());
+        let hash = |row: usize| {
+            let numbers = [ops[row] as u64, self.origin(row), self.time(row).unwrap_or(0) as u64];
+            let hash = numbers.into_iter().fold(fingerprints[row], |hash, own| mix(hash) ^ own);
+            let bytes = [unsent, positions].into_iter().filter(|own| own.is_valid(row));
+            mix(bytes.fold(hash, |hash, own| xxh3_64_with_seed(own.value(row), hash)))
+        };
+        (0..self.len()).map(hash).fold(0, u64::wrapping_add)
     }
 
     pub(crate) fn unsent(&self) -> &BinaryArray {

@@ -9,7 +9,7 @@ use arrow::compute::cast;
 use arrow::datatypes::*;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::{ErrorKind, Result};
+use crate::{ErrorKind, Layout, Result};
 
 /// The fingerprint of each row of `columns`, whose stable names are `names`.
 pub fn fingerprints(names: &[String], columns: &[ArrayRef]) -> Result<Vec<u64>> {
@@ -18,6 +18,12 @@ pub fn fingerprints(names: &[String], columns: &[ArrayRef]) -> Result<Vec<u64>> 
         add_column(&mut sums, column, xxh3_64(name.as_bytes()))?;
     }
     Ok(sums)
+}
+
+/// What these columns of a layout add to each row's fingerprint, which is a sum over its values.
+pub fn share_of(layout: &Layout, columns: &[usize], values: &[ArrayRef]) -> Result<Vec<u64>> {
+    let names: Vec<_> = columns.iter().map(|&column| layout.stable_names[column].clone()).collect();
+    fingerprints(&names, values)
 }
 
 /// Sums up a set of rows, whatever their order.
@@ -47,7 +53,7 @@ impl std::ops::Sub for Digest {
 
 /// The SplitMix64 finaliser: a bijection, so a change to one number always shows.
 #[inline]
-fn mix(mut x: u64) -> u64 {
+pub(crate) fn mix(mut x: u64) -> u64 {
     x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     x ^ (x >> 31)

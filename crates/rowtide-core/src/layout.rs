@@ -9,9 +9,10 @@ use itertools::Itertools;
 
 use crate::changes::ColumnSet;
 use crate::names::{find_name, shell_word, suggest_name};
+use crate::shape::{Role, Shape};
 use crate::{ErrorKind, Result, types};
 
-/// A table's columns and key.
+/// A table's columns, key and shape.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Layout {
     /// The table's name in messages and suggested commands.
@@ -28,6 +29,10 @@ pub struct Layout {
     pub never_empty: Vec<usize>,
     /// What the table was told about its op column.
     pub op_column: Option<OpColumn>,
+    /// How the table keeps its rows.
+    pub shape: Shape,
+    /// Those of the columns that the shape generates, in the order of their roles.
+    pub own: Vec<(Role, usize)>,
 }
 
 /// Settles which input column holds the opcodes.
@@ -78,6 +83,8 @@ impl Layout {
             key: Vec::new(),
             never_empty: Vec::new(),
             op_column: None,
+            shape: Shape::default(),
+            own: Vec::new(),
         })
     }
 

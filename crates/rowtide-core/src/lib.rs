@@ -1,7 +1,7 @@
 //! The flow that every Rowtide write takes: source, changes, shape, target.
 //!
 //! A [`source::Source`] yields [`Changes`]. The [`driver`] orders them and looks up the stored
-//! rows in a [`target::Transaction`]. A [`shape::Shape`] turns both into edits, and the target
+//! rows in a [`target::Transaction`]. The table's [`shape`] turns both into edits, and the target
 //! commits those. Nothing here knows a file format or a storage engine.
 
 pub mod batches;
@@ -22,6 +22,7 @@ pub mod source;
 pub mod spill;
 mod summary;
 pub mod target;
+mod time;
 pub mod types;
 
 pub use changes::{Changes, Op};
@@ -31,3 +32,4 @@ pub use layout::{Layout, OpColumn, describe_value};
 pub use progress::Progress;
 pub use row_set::RowSet;
 pub use summary::{Counts, Summary};
+pub use time::Time;

@@ -55,3 +55,11 @@ impl RowSet {
         self.len == 0
     }
 }
+
+impl Extend<RowId> for RowSet {
+    fn extend<I: IntoIterator<Item = RowId>>(&mut self, rows: I) {
+        for row in rows {
+            self.insert(row);
+        }
+    }
+}

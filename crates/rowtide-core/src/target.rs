@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use serde::{Deserialize, Serialize};
 
 use crate::changes::ColumnSet;
-use crate::{Counts, Keys, Layout, Result, RowSet};
+use crate::{Counts, Keys, Layout, Result, RowSet, Time};
 
 /// A table that takes writes.
 pub trait Target {
@@ -29,6 +29,12 @@ pub trait Transaction: Send + Sync {
 
     /// The stored rows of these ascending keys, ascending by key. Sees [`Transaction::clear`].
     fn find(&self, keys: &Keys) -> Result<Vec<Found>>;
+
+    /// Like [`Transaction::find`], with the values of the layout's generated columns for each row.
+    fn find_versions(&self, keys: &Keys) -> Result<(Vec<Found>, Vec<ArrayRef>)>;
+
+    /// The greatest stored value in a column of whole numbers.
+    fn greatest(&self, column: usize) -> Result<Option<i64>>;
 
     /// The stored rows that have these ascending values in `columns`, ascending by value.
     fn find_groups(&self, columns: &[usize], values: &Keys) -> Result<Vec<Found>>;
@@ -165,10 +171,29 @@ pub struct Positions {
     pub doubted_streams: Vec<String>,
     /// Whether the same holds for the per-key positions.
     pub keys_doubted: bool,
+    /// What a shape with generated columns needs besides.
+    #[serde(default)]
+    pub history: History,
+}
+
+/// What a table with generated columns keeps between writes.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct History {
+    /// The clock at the newest write, in microseconds since 1970.
+    pub clock: i64,
+    /// The time of the newest snapshot.
+    pub snapshot_time: Option<Time>,
+    /// A hash of the newest write's input and options, by which a retry is recognised.
+    pub last_write: Option<u64>,
+    /// The highest surrogate key that was given out.
+    pub last_surrogate: i64,
+    /// Whether no stored row can have a higher one.
+    pub knows_surrogates: bool,
 }
 
 /// For each key, the changes that its present row (or its absence) comes from.
 /// That is the newest one, and behind a partial change also those that sent the other columns.
+/// A table with history keeps them all, with more about each at the end of its position.
 #[derive(Debug, Clone, Default)]
 pub struct Remembered {
     /// For each change, the index of its key.

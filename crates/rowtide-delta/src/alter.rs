@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use arrow::datatypes::{DataType, Field};
 use rowtide_core::names::{find_name, shell_word};
+use rowtide_core::shape::Shape;
 use rowtide_core::source::RowSource;
 use rowtide_core::{ErrorKind, Layout, OpColumn, Result};
 
@@ -140,6 +141,12 @@ impl Alteration {
                 return Err(ErrorKind::Refused
                     .error(format!("cannot drop `{name}`, which is a key or partition column")));
             }
+            let is_optional = |role| !layout.shape.kind.roles().contains(role);
+            if layout.own.iter().any(|(role, own)| *own == column && !is_optional(role)) {
+                let shape = layout.shape.kind.as_str();
+                return Err(ErrorKind::Refused
+                    .error(format!("cannot drop `{name}`, which the shape {shape} needs")));
+            }
             columns[column] = None;
         }
         for (name, data_type) in &self.retype {
@@ -160,6 +167,26 @@ impl Alteration {
                 .collect::<Vec<_>>()
         };
         let (key, partition_by) = (new_names(&layout.key), new_names(&old.partition));
+        let renamed = |names: &[String]| -> Result<Vec<String>> {
+            Ok(new_names(
+                &names.iter().map(|name| layout.column(name)).collect::<Result<Vec<_>>>()?,
+            ))
+        };
+        let own = layout
+            .own
+            .iter()
+            .filter_map(|&(role, column)| Some((role, new_names(&[column]).pop()?)));
+        let shape = Shape {
+            columns: own
+                .filter(|(role, name)| {
+                    layout.shape.columns.contains_key(role)
+                        || layout.shape.own_columns()[role] != *name
+                })
+                .collect(),
+            track: layout.shape.track.as_deref().map(renamed).transpose()?,
+            measures: renamed(&layout.shape.measures)?,
+            ..layout.shape.clone()
+        };
 
         let added = self
             .add
@@ -174,7 +201,8 @@ impl Alteration {
         {
             return Err(ErrorKind::Usage.error(format!("the name `{name}` is empty or taken")));
         }
-        let mut new = Layout::new(&layout.table, columns.into())?.with_key(&key)?;
+        let mut new =
+            Layout::new(&layout.table, columns.into())?.with_key(&key)?.with_shape(shape)?;
         new.op_column = self.op_column.clone().or(layout.op_column.clone());
         let design = Design {
             layout: new,

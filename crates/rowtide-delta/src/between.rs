@@ -113,11 +113,6 @@ fn fingerprints_of(pick: &Pick) -> Result<Vec<(u64, u64)>> {
     Ok(pick.2.iter().zip(hashes).collect())
 }
 
-fn changes_rows(entry: &Entry) -> bool {
-    entry.adds.iter().any(|add| add.data_change)
-        || entry.removes.iter().any(|remove| remove.data_change)
-}
-
 impl Version {
     /// This version seen through the columns of a later one, if those only add to its own.
     fn seen_as(&self, later: &View) -> Result<Option<Arc<View>>> {
@@ -167,7 +162,7 @@ impl Version {
             let Some((entry, after)) = step? else {
                 return Ok(Some(picks.into_turnover(&old, new)));
             };
-            if !changes_rows(&entry) && !entry.removes.is_empty() {
+            if !entry.changes_rows() && !entry.removes.is_empty() {
                 stretches.add(&start, &before)?;
                 start = after.clone();
             }
@@ -237,7 +232,7 @@ impl Table {
             let (entry, after) = step?.ok_or_else(&other_columns)?;
             let (before, mut picks) =
                 (std::mem::replace(&mut before, after.clone()), Picks::default());
-            if !changes_rows(&entry) {
+            if !entry.changes_rows() {
                 return Ok(None);
             }
             picks.add(&before, &after)?;

@@ -16,6 +16,7 @@ mod index;
 mod log;
 mod runs;
 mod sealed;
+mod shaped;
 mod state;
 mod store;
 mod table;

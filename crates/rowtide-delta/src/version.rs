@@ -7,8 +7,9 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use rowtide_core::driver::workers;
 use rowtide_core::fingerprint::{Digest, fingerprints};
+use rowtide_core::shape::Shape;
 use rowtide_core::source::{Chunk, RowSource, Tasks, WantedColumn};
-use rowtide_core::{ErrorKind, Layout, Result, parallel, types};
+use rowtide_core::{ErrorKind, Layout, Result, Time, parallel, types};
 use serde::Serialize;
 
 use crate::data::scan::{self, scan};
@@ -45,6 +46,10 @@ pub struct Info {
     pub columns: Vec<ColumnInfo>,
     /// Its key's columns.
     pub key: Vec<String>,
+    /// How it keeps its rows.
+    pub shape: Shape,
+    /// The time of its newest snapshot, if it keeps history. Nothing older can be added.
+    pub snapshot_time: Option<Time>,
     /// Its partition columns.
     pub partition_by: Vec<String>,
     /// What it was told about its op column.
@@ -131,6 +136,8 @@ impl Version {
             freeable_bytes: crate::upkeep::vacuum::freeable_bytes(view, &listed)?,
             columns: (0..layout.declared.len()).map(column).collect(),
             key: definition.settings.key.clone(),
+            shape: Shape { columns: layout.shape.own_columns(), ..layout.shape.clone() },
+            snapshot_time: positions.history.snapshot_time,
             partition_by: definition.metadata.partition_columns.clone(),
             op_column: layout.op_column.as_ref().map(|choice| choice.as_str().into()),
             retain: definition

@@ -109,6 +109,13 @@ impl View {
         Ok(masks::all(self.rows_in(file)?) - self.mask(file)?)
     }
 
+    /// Gives a file a mask that is not stored yet.
+    pub(crate) fn assume_mask(&self, path: &str, mask: &Mask) {
+        if let Some(file) = self.file_number(path) {
+            self.files[file].mask.get_or_init(|| Arc::new(mask.clone()));
+        }
+    }
+
     /// The masks that have been read so far.
     pub(crate) fn known_masks(&self) -> HashMap<DeletionVector, Arc<Mask>> {
         let known =

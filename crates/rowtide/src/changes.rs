@@ -34,7 +34,11 @@ impl Table {
                 .error(format!("the table has a column `{name}` of its own"))
                 .with_remedy("compare two of its versions with rowtide diff"));
         }
-        let layout = Layout { never_empty: Vec::new(), ..last.layout().clone() };
+        let layout = Layout {
+            never_empty: Vec::new(),
+            key: last.layout().row_key(),
+            ..last.layout().unshaped()
+        };
         let wider = layout.clone().with_columns(
             own.into_iter().map(|(name, own)| Field::new(name, own, true)).collect(),
         )?;
@@ -79,13 +83,7 @@ impl Table {
         };
         let (old, new) = (feed(turnover.left)?, feed(turnover.entered)?);
         if !layout.key.is_empty() {
-            let write = Write {
-                memory: self.memory,
-                stream: None,
-                ignore: &[],
-                allow_mass_delete: true,
-                progress: &(),
-            };
+            let write = Write::new(self.memory, &());
             return Diff { old: &old, new: &new, layout, old_keys: None }
                 .run(&mut DiffIndex::new(self.memory), &write, emit)
                 .map(drop);

@@ -79,8 +79,9 @@ pub struct DifferenceSummary {
 pub fn diff(old: Input, new: Input, options: &DiffOptions) -> Result<Difference> {
     let (old_table, new_table) = (old.table()?, new.table()?);
     let table = new_table.as_ref().or(old_table.as_ref()).map(|version| version.layout());
-    let own_key =
-        table.map(|table| table.key.iter().map(|&column| table.name(column).to_owned()).collect());
+    let own_key = table.map(|table| {
+        table.row_key().into_iter().map(|column| table.name(column).to_owned()).collect()
+    });
     let key: Vec<String> =
         Some(options.key.clone()).filter(|key| !key.is_empty()).or(own_key).unwrap_or_default();
     if key.is_empty() {
@@ -132,7 +133,7 @@ pub fn diff(old: Input, new: Input, options: &DiffOptions) -> Result<Difference>
         },
         common_type,
     )?;
-    let layout = both.define_table("the input")?.with_key(&key)?;
+    let layout = both.define_table("the input", &|_| false)?.with_key(&key)?;
     options.columns.iter().try_for_each(|name| layout.column(name).map(drop))?;
     both.require_all_columns(&layout)?;
 
@@ -147,13 +148,7 @@ pub fn diff(old: Input, new: Input, options: &DiffOptions) -> Result<Difference>
         layout: &layout,
         old_keys: (!options.old_values).then_some(&old_keys as _),
     };
-    let write = Write {
-        memory: options.memory,
-        stream: None,
-        ignore: &ignore,
-        allow_mass_delete: true,
-        progress: &*options.progress,
-    };
+    let write = Write { ignore: &ignore, ..Write::new(options.memory, &*options.progress) };
     let mut rows = Rows::new(with_opcode("", layout.schema.fields()), options.memory);
     let mut counts =
         comparison.run(&mut DiffIndex::new(options.memory), &write, &mut |changed, ops| {

@@ -5,8 +5,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::RecordBatchReader;
-use arrow::array::timezone::Tz;
-use arrow::compute::kernels::cast_utils::string_to_datetime;
 use rowtide_core::Layout;
 use rowtide_core::names::fold;
 use rowtide_core::source::RowSource;
@@ -15,7 +13,7 @@ use rowtide_formats::{
     Destination, expand, from_batches, open, open_reader, parsing_text, with_partitions,
 };
 
-use crate::{At, Dialect, ErrorKind, OpColumn, ReadOptions, Result, WriteOptions};
+use crate::{At, Dialect, ErrorKind, OpColumn, ReadOptions, Result, Time, WriteOptions};
 
 /// One input of a write.
 pub struct Input(Kind);
@@ -127,7 +125,12 @@ pub(crate) fn read_options(
         },
         destination: Destination {
             key: key.iter().map(input_name).collect(),
-            unstored: [&options.sequence_by[..], &options.exclude].concat(),
+            unstored: [
+                &options.sequence_by[..],
+                options.effective_column.as_slice(),
+                &options.exclude,
+            ]
+            .concat(),
             renamed: options.rename.iter().map(|(_, new)| new.clone()).collect(),
             columns,
         },
@@ -153,9 +156,7 @@ fn check_file(file: &Path, protected: Option<&Path>) -> Result<()> {
 pub fn split_version(location: &str) -> (&str, At) {
     let at = |suffix: &str| match suffix.parse() {
         Ok(version) => Some(At::Version(version)),
-        Err(_) => Some(At::Time(
-            string_to_datetime(&"UTC".parse::<Tz>().ok()?, suffix).ok()?.timestamp_millis(),
-        )),
+        Err(_) => Some(At::Time(suffix.parse::<Time>().ok()?.0.div_euclid(1000))),
     };
     let split = location.rsplit_once('@').and_then(|(table, suffix)| Some((table, at(suffix)?)));
     split.filter(|_| !Path::new(location).exists()).unwrap_or((location, At::Newest))

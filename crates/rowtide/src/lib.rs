@@ -25,7 +25,9 @@
 
 mod changes;
 mod diff;
+mod export;
 mod input;
+mod load;
 mod options;
 mod output;
 mod rejects;
@@ -34,13 +36,17 @@ mod write;
 
 pub use arrow;
 pub use diff::{DiffOptions, Difference, DifferenceSummary, diff};
+pub use export::Selection;
 pub use input::{Input, split_version};
 pub use object_store;
 pub use options::{LoadOptions, Rejects, WriteOptions};
 pub use output::Rows;
 pub use rowtide_core::driver::DEFAULT_MEMORY;
+pub use rowtide_core::shape::{OnDelete, Role, Shape, ShapeKind, When};
 pub use rowtide_core::source::DialectName as Dialect;
-pub use rowtide_core::{Counts, Error, ErrorKind, OpColumn, Progress, Result, Summary, types};
+pub use rowtide_core::{
+    Counts, Error, ErrorKind, OpColumn, Progress, Result, Summary, Time, types,
+};
 pub use rowtide_delta::{
     Adopted, Adoption, Alteration, At, Checked, ColumnInfo, CommitRecord, Confirm, Copied,
     DEFAULT_RETENTION, Dropped, Info, Optimized, Vacuumed,

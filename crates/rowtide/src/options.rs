@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use arrow::datatypes::DataType;
 
-use crate::{Dialect, OpColumn, ReadOptions};
+use crate::{Dialect, OpColumn, ReadOptions, Shape, Time};
 
 /// How any write reads its inputs and commits.
 #[derive(Debug, Clone, Default)]
@@ -29,6 +29,10 @@ pub struct WriteOptions {
     pub dialect: Option<Dialect>,
     /// The columns whose highest value wins for each key, in this write and across writes.
     pub sequence_by: Vec<String>,
+    /// For a table with history, the time of the changes. The default is the dialect's, or the clock.
+    pub effective_at: Option<Time>,
+    /// For a table with history, the column with each change's time. It outranks `effective_at`.
+    pub effective_column: Option<String>,
     /// A stream's name and this write's position in it. The write is skipped if the table has
     /// reached that position.
     pub stream: Option<(String, i64)>,
@@ -54,6 +58,8 @@ pub struct LoadOptions {
     pub key: Vec<String>,
     /// The partition columns, likewise.
     pub partition_by: Vec<String>,
+    /// The shape. Without one, a new table keeps current rows and an old one keeps its own.
+    pub shape: Option<Shape>,
     /// Whether to replace the rows of a table that exists.
     pub overwrite: bool,
     /// Whether an empty input may replace rows.

@@ -1,18 +1,13 @@
-//! A table, and all that can be done with it besides writing rows.
+//! A table, and all that can be done with it besides reading and writing rows.
 
-use std::io::Write;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::RecordBatch;
 use object_store::ObjectStore;
-use rowtide_core::source::Task;
 
-use crate::output::write_file;
 use crate::{
     Adopted, Adoption, At, Checked, CommitRecord, Confirm, Copied, DEFAULT_MEMORY, Dropped,
-    ErrorKind, Format, Info, Optimized, Progress, Result, Vacuumed,
+    ErrorKind, Info, Optimized, Progress, Result, Vacuumed,
 };
 
 /// Below this, the chunks that are being worked on would not fit.
@@ -62,34 +57,6 @@ impl Table {
 
     pub(crate) fn effort(&self, dry_run: bool) -> rowtide_delta::WriteOptions {
         rowtide_delta::WriteOptions { memory: self.memory, dry_run }
-    }
-
-    /// The rows of one version, in no promised order.
-    pub fn batches(
-        &self,
-        at: At,
-    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
-        Ok(self.delta.version(at)?.batches().map(|read| read()))
-    }
-
-    /// Writes the rows of one version to `out`, and tells how many they are.
-    pub fn export(&self, at: At, format: Format, out: &mut (dyn Write + Send)) -> Result<u64> {
-        let version = self.delta.version(at)?;
-        rowtide_formats::write(format, version.layout().schema.clone(), version.batches(), out)
-    }
-
-    /// Like [`Table::export`], to a file. The default format is the one that its extension names, or CSV.
-    pub fn export_file(&self, at: At, format: Option<Format>, path: &Path) -> Result<u64> {
-        let version = self.delta.version(at)?;
-        let total = version.rows()?.max(1) as f64;
-        self.progress.stage("exporting");
-        let watch = |batch: &RecordBatch| {
-            self.progress.advance(batch.num_rows() as u64, batch.num_rows() as f64 / total)
-        };
-        let batches = version
-            .batches()
-            .map(|read| -> Task<'_, _> { Box::new(move || read().inspect(watch)) });
-        write_file(path, format, version.layout().schema.clone(), Box::new(batches))
     }
 
     /// The columns, settings and counts of one version.

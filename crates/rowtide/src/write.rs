@@ -1,26 +1,24 @@
-//! The operations that write rows: each joins a source, a shape and a target, and starts the driver.
+//! The operations that write rows: each joins a source and a target, and starts the driver.
 
 use std::sync::Arc;
 
 use rowtide_core::Layout;
-use rowtide_core::driver::{self, Write};
-use rowtide_core::shape::Current;
+use rowtide_core::driver::{self, Loaded, Write};
 use rowtide_core::source::{Feed, FeedOptions, RejectSink};
-use rowtide_delta::{Altered, Design};
+use rowtide_delta::Altered;
 use rowtide_formats::{common_type, parsing_text, put_full_load_first};
 
 use crate::input::read_options;
 use crate::rejects::RejectFile;
 use crate::{
-    Alteration, At, Counts, ErrorKind, Input, LoadOptions, OpColumn, Result, Summary, Table,
-    WriteOptions,
+    Alteration, At, Counts, ErrorKind, Input, OpColumn, Result, Summary, Table, WriteOptions,
 };
 
 /// How often a write starts afresh because a vacuum took the version that it was reading.
 const FRESH_STARTS: usize = 8;
 
 #[derive(PartialEq)]
-enum Rows {
+pub(crate) enum Rows {
     Whole,
     MaybePartial,
 }
@@ -32,15 +30,9 @@ impl Table {
         inputs: impl IntoIterator<Item = Input>,
         options: &WriteOptions,
     ) -> Result<Summary> {
-        let feed = feed(
-            inputs,
-            options,
-            Some(self.delta.version(At::Newest)?.layout()),
-            &[],
-            Rows::MaybePartial,
-        )?;
+        let feed = self.feed(inputs, options, Rows::MaybePartial)?;
         let target = self.delta.writer("APPLY", self.effort(options.dry_run));
-        self.write(options, |write| driver::apply(&feed, &Current, &target, write))
+        self.write(options, |write| driver::apply(&feed, &target, write))
     }
 
     /// Makes the table equal to a full snapshot, in one commit that writes only the difference.
@@ -56,7 +48,7 @@ impl Table {
             self.delta.writer("SYNC", self.effort(options.dry_run)),
         );
         self.write(options, |write| {
-            driver::sync(&feed, &Current, &target, &Write { allow_mass_delete, ..*write })
+            driver::sync(&feed, &target, &Write { allow_mass_delete, ..*write })
         })
     }
 
@@ -74,7 +66,7 @@ impl Table {
             self.snapshot_feed(inputs, options)?,
             self.delta.writer("REPLACE", self.effort(options.dry_run)),
         );
-        self.write(options, |write| driver::replace(&feed, &Current, &target, by, write))
+        self.write(options, |write| driver::replace(&feed, &target, by, write))
     }
 
     fn snapshot_feed(
@@ -87,50 +79,16 @@ impl Table {
                 .error("bad rows cannot be set aside here, since a row that is absent is deleted")
                 .with_remedy("leave out --rejects, and correct the input"));
         }
-        feed(inputs, options, Some(self.delta.version(At::Newest)?.layout()), &[], Rows::Whole)
+        self.feed(inputs, options, Rows::Whole)
     }
 
-    /// Makes the table from the inputs, or with `overwrite` replaces its rows, in one commit.
-    pub fn load(
+    fn feed(
         &self,
         inputs: impl IntoIterator<Item = Input>,
-        load: &LoadOptions,
         options: &WriteOptions,
-    ) -> Result<Summary> {
-        let existing = if load.overwrite { self.delta.newest()? } else { None };
-        let layout = existing.as_ref().map(|version| version.layout());
-        let mut feed = feed(inputs, options, layout, &load.key, Rows::MaybePartial)?;
-        let mut design = match &existing {
-            Some(version) => {
-                Design { layout: feed.redefine_table(version.layout())?, ..version.design() }
-            }
-            None => Design {
-                layout: feed.define_table(self.delta.name())?,
-                partition_by: Vec::new(),
-                retain: None,
-            },
-        };
-        if !load.key.is_empty() {
-            design.layout = design.layout.with_key(&load.key)?;
-        }
-        if !load.partition_by.is_empty() {
-            design.partition_by.clone_from(&load.partition_by);
-        }
-        design.retain = load.retain.or(design.retain);
-        let target = match &existing {
-            Some(version) => {
-                self.delta.overwriter(version, &design, self.effort(options.dry_run))?
-            }
-            None => self.delta.creator(&design, self.effort(options.dry_run))?,
-        };
-        self.write(options, |write| {
-            driver::load(
-                &feed,
-                &Current,
-                &target,
-                &Write { allow_mass_delete: load.allow_mass_delete, ..*write },
-            )
-        })
+        rows: Rows,
+    ) -> Result<Feed> {
+        feed(inputs, options, Some(&self.delta.version(At::Newest)?.layout().plain()?), &[], rows)
     }
 
     /// Changes the table's columns, settings or positions in one commit.
@@ -152,24 +110,22 @@ impl Table {
         };
         let feed = Feed::new(vec![parsing_text(rows)], own_rows, common_type)?;
         let summary =
-            self.write(&options, |write| driver::load(&feed, &Current, &target, write))?;
+            self.write(&options, |write| driver::load(&feed, Loaded::Stored, &target, write))?;
         let unchanged = summary.counts.inserted + summary.counts.unchanged;
         Ok(Summary { counts: Counts { unchanged, ..Counts::default() }, ..summary })
     }
 
-    fn write(
+    pub(crate) fn write(
         &self,
         options: &WriteOptions,
         run: impl Fn(&Write) -> Result<Summary>,
     ) -> Result<Summary> {
-        let progress = &*self.progress;
         let stream = options.stream.as_ref().map(|(name, position)| (name.as_str(), *position));
         let write = Write {
-            memory: self.memory,
             stream,
             ignore: &options.ignore,
-            allow_mass_delete: false,
-            progress,
+            effective_at: options.effective_at,
+            ..Write::new(self.memory, &*self.progress)
         };
         let mut outcome = run(&write);
         for _ in 0..FRESH_STARTS {
@@ -183,7 +139,7 @@ impl Table {
     }
 }
 
-fn feed(
+pub(crate) fn feed(
     inputs: impl IntoIterator<Item = Input>,
     options: &WriteOptions,
     table: Option<&Layout>,
@@ -202,6 +158,8 @@ fn feed(
         op_column: options.op_column.clone(),
         dialect: options.dialect,
         sequence_by: options.sequence_by.clone(),
+        effective_column: options.effective_column.clone(),
+        is_dated: options.effective_at.is_some(),
         only: Vec::new(),
         whole_rows: rows == Rows::Whole,
         exclude: options.exclude.clone(),

@@ -3,48 +3,54 @@
 use itertools::Itertools;
 
 use super::backlog::{Backlog, Truncate};
+use super::history::removals::spell_out;
+use super::plain::Plain;
 use super::plan::Planner;
 use super::{Write, workers};
 use crate::names::shell_word;
-use crate::shape::Shape;
-use crate::source::{Order, Reading, Source, Task};
+use crate::source::{Order, Reading, Source, Task, Timing};
 use crate::target::{Commit, Positions, Target, Transaction};
-use crate::{Counts, ErrorKind, Layout, Result, Summary, parallel};
+use crate::{Counts, ErrorKind, Layout, Result, Summary, Time, parallel};
 
 /// Applies all of a source's changes to the target, or none.
-pub fn apply(
-    source: &dyn Source,
-    shape: &dyn Shape,
-    target: &dyn Target,
-    write: &Write,
-) -> Result<Summary> {
+pub fn apply(source: &dyn Source, target: &dyn Target, write: &Write) -> Result<Summary> {
     let mut collected: Option<Backlog> = None;
-    commit_in_turn(source, target, write, |transaction| {
-        let layout = transaction.layout();
+    commit_in_turn(source, target, write, |table| {
         // A rival's change of schema is the only reason to read the input again.
-        let backlog = match collected.take().filter(|backlog| backlog.layout == *layout) {
+        let backlog = match collected.take().filter(|backlog| backlog.layout == table.layout) {
             Some(backlog) => backlog,
-            None => collect(source, source.read(layout)?, layout, write)?,
+            None => collect(source, source.read(&table.layout)?, table, write)?,
         };
-        stage(collected.insert(backlog), source, shape, transaction, write)
+        let backlog = collected.insert(backlog);
+        // Changes that take the clock's time would be new each time that they come.
+        let digest = table.keeps_history().then(|| write.digest("apply", backlog.digest));
+        if digest.is_some() && digest == table.transaction.positions()?.history.last_write {
+            return Ok((Counts { stale: backlog.len() as u64, ..backlog.counts }, digest));
+        }
+        Ok((stage(backlog, source, table, false, write)?, digest))
     })
 }
 
 /// Stages a write with `work` and commits it, all over again if another writer comes first.
+/// With its counts, `work` gives the digest by which a retry is to be recognised.
 pub(super) fn commit_in_turn(
     source: &dyn Source,
     target: &dyn Target,
     write: &Write,
-    mut work: impl FnMut(&mut dyn Transaction) -> Result<Counts>,
+    mut work: impl FnMut(&mut Plain) -> Result<(Counts, Option<u64>)>,
 ) -> Result<Summary> {
     let mut transaction = target.begin()?;
     loop {
         if !advance_stream(&mut *transaction, write)? {
             return finish_replay(transaction);
         }
-        let layout = source.layout_for(transaction.layout())?;
+        let stored = transaction.layout();
+        let layout = stored.around(source.layout_for(&stored.plain()?)?)?;
         transaction.evolve(layout)?;
-        let counts = work(&mut *transaction)?;
+        let mut table = Plain::new(&mut *transaction, write)?;
+        table.check_surrogates()?;
+        let (counts, digest) = work(&mut table)?;
+        table.finish(digest)?;
         write.progress.stage("committing");
         if transaction.prepare()?.clash.is_some() {
             return Err(ErrorKind::Internal.error("a key was about to be stored twice"));
@@ -73,11 +79,11 @@ pub(super) fn require_key(layout: &Layout) -> Result<()> {
 pub(super) fn collect(
     source: &dyn Source,
     reading: Reading,
-    layout: &Layout,
+    table: &Plain,
     write: &Write,
 ) -> Result<Backlog> {
-    require_key(layout)?;
-    let mut backlog = Backlog::collect(reading, layout, write)?;
+    require_key(&table.layout)?;
+    let mut backlog = Backlog::collect(reading, table, write)?;
     backlog.counts.rejected = source.finish_reading()?;
     Ok(backlog)
 }
@@ -114,39 +120,57 @@ pub(super) fn finish_replay(transaction: Box<dyn Transaction>) -> Result<Summary
 pub(super) fn stage(
     backlog: &Backlog,
     source: &dyn Source,
-    shape: &dyn Shape,
-    transaction: &mut dyn Transaction,
+    table: &mut Plain,
+    is_snapshot: bool,
     write: &Write,
 ) -> Result<Counts> {
     let mut counts = backlog.counts;
-    let positions = match &backlog.order {
-        Order::Positions(kind) if backlog.len() > 0 || backlog.truncate.is_some() => {
-            Some(accept_kind(transaction, kind)?)
+    let is_positioned = match &backlog.order {
+        Order::Positions(kind) if backlog.len() > 0 || !backlog.truncates.is_empty() => {
+            accept_kind(table.transaction, kind).map(|()| true)?
         }
-        _ => None,
+        _ => false,
     };
-    if let Some(truncate) = &backlog.truncate {
-        counts += apply_truncate(truncate, source, transaction)?;
+    let mut spelled_out = None;
+    if let Some(newest) = backlog.truncates.last().filter(|_| !table.keeps_history()) {
+        counts += apply_truncate(newest, source, table.transaction)?;
     }
-    let positions = positions.map(|()| transaction.positions().cloned()).transpose()?;
+    let positions = table.transaction.positions()?.clone();
+    if table.keeps_history() {
+        let is_new = |own: &&Truncate| own.position.is_none() || own.position > positions.floor;
+        let new = backlog.truncates.iter().filter(is_new).collect_vec();
+        counts.stale += (backlog.truncates.len() - new.len()) as u64;
+        if let Some(newest) = new.last() {
+            spelled_out = Some(spell_out(backlog, &new, table, write)?);
+            let time = new.iter().map(|own| own.time.unwrap_or(table.time)).max();
+            let after = table.transaction.positions()?;
+            after.floor = newest.position.clone().max(after.floor.take());
+            // Like an empty snapshot, it speaks for keys that the table does not know yet.
+            if !is_positioned || backlog.timing == Timing::Column {
+                after.history.snapshot_time = after.history.snapshot_time.max(time.map(Time));
+            }
+        }
+    }
 
     write.progress.stage("applying");
-    let transaction = &*transaction;
-    let carried = super::moves::carried_rows(backlog, transaction, positions.as_ref())?;
-    let ignored = write.ignored_columns(transaction.layout())?;
-    let doubts_befores = match (backlog.counts.rejected, &backlog.moves) {
-        (1.., _) => Some("its update may be among the rejected rows"),
-        (_, None) => Some("the partial row that takes over its values cannot be told"),
-        _ => None,
-    };
+    let (backlog, table) = (spelled_out.as_ref().unwrap_or(backlog), &*table);
+    let newest_wins = is_positioned && !table.keeps_history();
+    let carried = super::moves::carried_rows(backlog, table, newest_wins.then_some(&positions))?;
     let planner = Planner {
-        transaction,
+        table,
         source,
-        shape,
-        positions: positions.as_ref(),
+        positions: &positions,
+        is_positioned,
+        timing: backlog.timing,
+        is_dated: write.effective_at.is_some(),
+        is_snapshot,
         carried: &carried,
-        doubts_befores,
-        ignored: &ignored,
+        doubts_befores: match (counts.rejected, &backlog.moves) {
+            (1.., _) => Some("its update may be among the rejected rows"),
+            (_, None) => Some("the partial row that takes over its values cannot be told"),
+            _ => None,
+        },
+        ignored: &write.ignored_columns(source, &table.layout)?,
     };
     backlog.for_each_group(|group| {
         let pieces = group.pieces().into_iter();
@@ -157,7 +181,7 @@ pub(super) fn stage(
         parallel::in_order(workers(write.memory), Box::new(plans), |(rows, (edits, own))| {
             counts += own;
             write.progress.advance(rows as u64, rows as f64 / backlog.len() as f64);
-            transaction.write(edits)
+            table.write(edits)
         })
     })?;
     Ok(counts)

@@ -4,8 +4,10 @@ use arrow::array::{Array, BooleanArray, RecordBatch};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::order::{Group, presort};
+use super::plain::Plain;
+use super::screen::fingerprints_without;
 use super::{Write, workers};
-use crate::source::{Order, Reading, Task};
+use crate::source::{Order, Reading, Task, Timing};
 use crate::spill::Buckets;
 use crate::{Changes, Counts, Keys, Layout, Op, Result, batches, parallel};
 
@@ -17,17 +19,21 @@ const BUCKETS: u64 = 128;
 /// A bucket that is still too large after this many splits is a few very busy keys.
 const MAX_SPLITS: u64 = 2;
 
-/// The newest truncate among the changes.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Truncate {
     pub(super) position: Option<Vec<u8>>,
     pub(super) origin: u64,
+    pub(super) time: Option<i64>,
 }
 
 pub(super) struct Backlog {
     pub(super) layout: Layout,
     pub(super) order: Order,
-    pub(super) truncate: Option<Truncate>,
+    pub(super) timing: Timing,
+    /// Ascending.
+    pub(super) truncates: Vec<Truncate>,
+    /// A sum over all the input, if the table has generated columns.
+    pub(super) digest: u64,
     /// What became of rows before any reached a shape.
     pub(super) counts: Counts,
     /// `None` if old images cannot be paired with their partial rows.
@@ -50,7 +56,7 @@ pub(super) struct Collector {
     held: Vec<RecordBatch>,
     held_bytes: usize,
     spilled: Option<Buckets>,
-    truncate: Option<Truncate>,
+    truncates: Vec<Truncate>,
     rows: usize,
 }
 
@@ -63,7 +69,7 @@ impl Collector {
             held: Vec::new(),
             held_bytes: 0,
             spilled: None,
-            truncate: None,
+            truncates: Vec::new(),
             rows: 0,
         }
     }
@@ -74,7 +80,12 @@ impl Collector {
     }
 
     pub(super) fn push(&mut self, changes: Changes) -> Result<()> {
-        let changes = without_truncates(changes, &mut self.truncate)?;
+        let changes = without_truncates(changes, &mut self.truncates)?;
+        self.push_keyed(changes)
+    }
+
+    /// Adds changes of which even a truncate is about one key.
+    pub(super) fn push_keyed(&mut self, changes: RecordBatch) -> Result<()> {
         self.rows += changes.num_rows();
         self.held_bytes += batches::size_of(&changes);
         self.held.push(changes);
@@ -88,9 +99,10 @@ impl Collector {
     }
 
     pub(super) fn finish(self, order: Order) -> Result<Backlog> {
-        let Self { layout, limit, truncate, rows, .. } = self;
+        let Self { layout, limit, mut truncates, rows, .. } = self;
+        truncates.sort();
         let held = match self.spilled {
-            None => Held::InMemory(Group::sort(self.held, &layout, truncate.as_ref())?),
+            None => Held::InMemory(Group::sort(self.held, &layout, truncates.last())?),
             Some(mut buckets) => {
                 buckets.spill()?;
                 Held::Spilled(buckets)
@@ -99,7 +111,9 @@ impl Collector {
         Ok(Backlog {
             layout,
             order,
-            truncate,
+            timing: Timing::Write,
+            truncates,
+            digest: 0,
             counts: Counts::default(),
             moves: Some(Vec::new()),
             rows,
@@ -110,7 +124,8 @@ impl Collector {
 }
 
 impl Backlog {
-    pub(super) fn collect(reading: Reading, layout: &Layout, write: &Write) -> Result<Self> {
+    pub(super) fn collect(reading: Reading, table: &Plain, write: &Write) -> Result<Self> {
+        let (layout, mut digest) = (&table.layout, 0u64);
         // The rest is for keys, their order, and rows on their way to the target.
         let mut collector = Collector::new(layout, write.memory / 3);
         let mut moves = super::moves::Finder::default();
@@ -118,17 +133,30 @@ impl Backlog {
             let outgrows_cache =
                 share > 0.0 && batches::size_of(&changes.0) as f64 / share > CACHE_BYTES;
             let sorted = outgrows_cache.then(|| presort(&changes, layout)).transpose()?;
-            Ok((changes, sorted, share))
+            let hash =
+                || fingerprints_without(layout, &changes.0, &[]).map(|own| changes.digest(&own));
+            let digest = table.is_shaped.then(hash).transpose()?;
+            Ok((changes, sorted, digest, share))
         };
         write.progress.stage("reading");
         let tasks =
             reading.batches.map(|read| -> Task<'_, _> { Box::new(move || prepare(read()?)) });
-        parallel::in_order(workers(write.memory), Box::new(tasks), |(changes, sorted, share)| {
-            write.progress.advance(changes.len() as u64, share);
-            moves.look_at(&changes, layout)?;
-            collector.push(sorted.unwrap_or(changes))
-        })?;
-        Ok(Self { moves: moves.finish(), ..collector.finish(reading.order)? })
+        parallel::in_order(
+            workers(write.memory),
+            Box::new(tasks),
+            |(changes, sorted, own, share)| {
+                digest = digest.wrapping_add(own.unwrap_or(0));
+                write.progress.advance(changes.len() as u64, share);
+                moves.look_at(&changes, layout)?;
+                collector.push(sorted.unwrap_or(changes))
+            },
+        )?;
+        Ok(Self {
+            moves: moves.finish(),
+            digest,
+            timing: reading.timing,
+            ..collector.finish(reading.order)?
+        })
     }
 
     pub(super) fn len(&self) -> usize {
@@ -155,7 +183,7 @@ impl Backlog {
                 visit(&Group::sort(
                     std::mem::take(&mut batches),
                     &self.layout,
-                    self.truncate.as_ref(),
+                    self.truncates.last(),
                 )?)?;
                 bytes = 0;
             }
@@ -171,7 +199,7 @@ impl Backlog {
                 bytes += size;
             }
         }
-        visit(&Group::sort(batches, &self.layout, self.truncate.as_ref())?)
+        visit(&Group::sort(batches, &self.layout, self.truncates.last())?)
     }
 }
 
@@ -182,8 +210,8 @@ fn scatter(buckets: &mut Buckets, changes: &RecordBatch, layout: &Layout, seed: 
     buckets.scatter(changes, &bucket_of)
 }
 
-/// Takes the truncates out of `changes`, keeping the newest so far in `newest`.
-fn without_truncates(changes: Changes, newest: &mut Option<Truncate>) -> Result<RecordBatch> {
+/// Takes the truncates out of `changes`, and adds them to `truncates`.
+fn without_truncates(changes: Changes, truncates: &mut Vec<Truncate>) -> Result<RecordBatch> {
     let ops = changes.ops();
     if !ops.contains(&Op::Truncate) {
         return Ok(changes.0);
@@ -191,7 +219,7 @@ fn without_truncates(changes: Changes, newest: &mut Option<Truncate>) -> Result<
     let positions = changes.positions();
     for row in (0..ops.len()).filter(|&row| ops[row] == Op::Truncate) {
         let position = positions.is_valid(row).then(|| positions.value(row).to_vec());
-        *newest = newest.take().max(Some(Truncate { position, origin: changes.origin(row) }));
+        truncates.push(Truncate { position, origin: changes.origin(row), time: changes.time(row) });
     }
     batches::filter(&changes.0, &ops.iter().map(|&op| op != Op::Truncate).collect::<BooleanArray>())
 }

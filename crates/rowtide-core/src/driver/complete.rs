@@ -7,9 +7,10 @@ use arrow::compute::interleave;
 use itertools::Itertools;
 
 use super::order::Piece;
+use super::plain::Plain;
 use crate::changes::ColumnSet;
 use crate::shape::with_stored;
-use crate::target::{Found, Transaction};
+use crate::target::Found;
 use crate::{Op, Result, batches};
 
 /// The partial updates that change their key, by the origins of their two halves.
@@ -31,9 +32,9 @@ pub(super) fn complete(
     piece: &Piece,
     stored: &[Found],
     carried: &Carried,
-    transaction: &dyn Transaction,
+    table: &Plain,
 ) -> Result<(RecordBatch, Option<usize>)> {
-    let layout = transaction.layout();
+    let layout = &table.layout;
     let (rows, unsent) = (piece.changes.rows(layout)?, piece.changes.unsent());
     if unsent.null_count() == unsent.len() {
         return Ok((rows, None));
@@ -67,7 +68,7 @@ pub(super) fn complete(
     let sets = unsent.iter().flatten().dedup().map(ColumnSet::from_bits);
     let lacking: Vec<usize> =
         sets.flat_map(|set| set.iter().collect_vec()).collect::<ColumnSet>().iter().collect();
-    let fetched = transaction.fetch(&to_fetch, &lacking)?;
+    let fetched = table.fetch(&to_fetch, &lacking)?;
     let filled = batches::map_columns(lacking.len(), rows.num_rows(), |at| {
         let column = lacking[at];
         let mut sources: Vec<(usize, usize)> =

@@ -38,11 +38,10 @@ pub(super) fn stale_counts(
 pub(super) fn drop_stale(
     piece: &mut Piece,
     stored: &[Found],
-    table: &Positions,
     planner: &Planner,
 ) -> Result<(u64, Remembered)> {
-    let Planner { transaction, source, carried, .. } = planner;
-    let known = transaction.recall(&piece.keys)?;
+    let Planner { positions: table, source, carried, .. } = planner;
+    let known = planner.table.transaction.recall(&piece.keys)?;
     let stale = stale_counts(piece, stored, &known, table);
     let (changes, positions) = (&piece.changes, piece.changes.positions());
     // A late change to a key that has moved may have had the values that moved with it.
@@ -78,7 +77,7 @@ pub(super) fn drop_stale(
                 if let Some(column) =
                     unsent_since.iter().find(|&column| !own_unsent.contains(column))
                 {
-                    let layout = transaction.layout();
+                    let layout = &planner.table.layout;
                     return Err(ErrorKind::Refused
                         .error(format!(
                             "{}: this change to {} is late, and the newer ones in the table did not send column `{}`",

@@ -1,18 +1,28 @@
 //! Makes a source's rows the target's only rows.
 
 use super::apply::{advance_stream, collect, finish_replay, stage};
+use super::plain::Plain;
 use super::plan::{check_required, two_rows_for_one_key};
 use super::{Write, workers};
 use crate::fingerprint::fingerprints;
-use crate::shape::Shape;
-use crate::source::{Order, Reading, Source, Task};
-use crate::target::{Commit, Edits, Target, Transaction};
+use crate::shape::Role;
+use crate::source::{Order, Reading, Source, Task, Timing};
+use crate::target::{Commit, Edits, Target};
 use crate::{Changes, Counts, Error, ErrorKind, Keys, Layout, Result, Summary, parallel};
+
+/// What the rows of a load are to a table with generated columns.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Loaded {
+    /// Rows or changes, from which its shape makes the stored ones.
+    Plain,
+    /// The stored rows themselves.
+    Stored,
+}
 
 /// Replaces all of the target's rows in one commit.
 pub fn load(
     source: &dyn Source,
-    shape: &dyn Shape,
+    rows: Loaded,
     target: &dyn Target,
     write: &Write,
 ) -> Result<Summary> {
@@ -21,30 +31,18 @@ pub fn load(
         if !advance_stream(&mut *transaction, write)? {
             return finish_replay(transaction);
         }
-        let layout = transaction.layout().clone();
         let old_rows = transaction.clear(&[])?;
         transaction.forget_key_positions()?;
-        let reading = source.read(&layout)?;
-        let mut counts = match reading.order {
-            Order::None => append_all(source, reading, &*transaction, write)?,
-            _ if layout.key.is_empty() => {
-                return Err(ErrorKind::Usage
-                    .error("the input has opcodes or positions, which need a key")
-                    .with_remedy("name it with --key; or pass --op-column none if the op column is plain data"));
-            }
-            _ => stage(
-                &collect(source, reading, &layout, write)?,
-                source,
-                shape,
-                &mut *transaction,
-                write,
-            )?,
-        };
-        if counts.inserted == 0 && old_rows > 0 && !write.allow_mass_delete {
+        let table = Plain::new(&mut *transaction, write)?;
+        let mut table = if rows == Loaded::Stored { table.into_stored() } else { table };
+        let layout = table.layout.clone();
+        let (mut counts, digest) = fill(source, &mut table, write)?;
+        if !table.has_written() && old_rows > 0 && !write.allow_mass_delete {
             return Err(ErrorKind::Refused
                 .error(format!("the input has no rows, so it would empty {}", layout.table))
                 .with_remedy("if that is meant, pass --allow-mass-delete"));
         }
+        table.finish(Some(write.digest("load", digest)))?;
 
         write.progress.stage("indexing");
         let repeats = transaction.prepare()?;
@@ -53,7 +51,7 @@ pub fn load(
         }
         counts.inserted -= repeats.dropped;
         counts.superseded += repeats.dropped;
-        counts.deleted = old_rows;
+        counts.deleted += old_rows;
         match transaction.commit(&counts)? {
             Commit::Done { version, changed } => {
                 return Ok(Summary::of_commit(version, changed, counts));
@@ -63,30 +61,58 @@ pub fn load(
     }
 }
 
+/// Stages all rows. Gives their counts, and a sum over the input.
+fn fill(source: &dyn Source, table: &mut Plain, write: &Write) -> Result<(Counts, u64)> {
+    let reading = source.read(&table.layout)?;
+    let is_snapshot = reading.order == Order::None && reading.timing == Timing::Write;
+    if !is_snapshot && table.layout.key.is_empty() {
+        return Err(ErrorKind::Usage
+            .error("the input has opcodes or positions, which need a key")
+            .with_remedy(
+                "name it with --key; or pass --op-column none if the op column is plain data",
+            ));
+    }
+    // Two rows of one key would get two surrogate keys, and so not meet in the index.
+    let is_numbered = table.is_shaped && table.stored().own_column(Role::SurrogateKey).is_some();
+    let filled = match is_snapshot && !is_numbered {
+        true => append_all(source, reading, table, write)?,
+        false => {
+            let backlog = collect(source, reading, table, write)?;
+            (stage(&backlog, source, table, is_snapshot, write)?, backlog.digest)
+        }
+    };
+    if is_snapshot {
+        table.note_snapshot(write)?;
+    }
+    Ok(filled)
+}
+
 /// Streams plain rows to the target in input order. The target finds repeated keys as it indexes.
 fn append_all(
     source: &dyn Source,
     reading: Reading,
-    transaction: &dyn Transaction,
+    table: &Plain,
     write: &Write,
-) -> Result<Counts> {
-    let layout = transaction.layout();
+) -> Result<(Counts, u64)> {
+    let layout = &table.layout;
     let to_edits = |(changes, share): (Changes, f64)| {
         let rows = changes.rows(layout)?;
         check_required(source, layout, &changes, &rows, 0..changes.len())?;
         let fingerprints = fingerprints(&layout.stable_names, rows.columns())?;
-        Ok((Edits::inserts(rows, fingerprints), share))
+        let digest = if table.is_shaped { changes.digest(&fingerprints) } else { 0 };
+        Ok((table.shaped(Edits::inserts(rows, fingerprints))?, digest, share))
     };
     let edits = reading.batches.map(|read| -> Task<'_, _> { Box::new(move || to_edits(read()?)) });
-    let mut counts = Counts::default();
+    let (mut counts, mut digest) = (Counts::default(), 0u64);
     write.progress.stage("loading");
-    parallel::in_order(workers(write.memory), Box::new(edits), |(edits, share)| {
+    parallel::in_order(workers(write.memory), Box::new(edits), |(edits, own, share)| {
         counts.inserted += edits.rows.num_rows() as u64;
+        digest = digest.wrapping_add(own);
         write.progress.advance(edits.rows.num_rows() as u64, share);
-        transaction.write(edits)
+        table.write(edits)
     })?;
     counts.rejected = source.finish_reading()?;
-    Ok(counts)
+    Ok((counts, digest))
 }
 
 /// Reads the input again to name two different rows of `key`, which spares a load from tracking places.
@@ -96,7 +122,7 @@ pub(super) fn name_clash(source: &dyn Source, layout: &Layout, key: &[u8], write
         parallel::in_order(workers(write.memory), reading.batches, |(changes, _)| {
             let rows = changes.rows(layout)?;
             let keys = Keys::encode(&layout.key_columns(&rows))?;
-            for row in (0..keys.len()).filter(|&row| keys.get(row) == key) {
+            for row in (0..keys.len()).filter(|&row| key.starts_with(keys.get(row))) {
                 let fingerprint =
                     fingerprints(&layout.stable_names, rows.slice(row, 1).columns())?[0];
                 let (first_fingerprint, origin) =

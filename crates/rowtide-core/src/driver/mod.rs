@@ -4,28 +4,33 @@
 //! of keys finds the stored rows, drops what is stale (`late`), completes partial rows
 //! (`complete`) and asks the shape for edits (`plan`). [`load`] skips all that for plain rows.
 //! [`sync`], [`replace`] and [`Diff`] first sift out the rows that have not changed (`screen`).
+//! All of them see the table through `plain`, and a shape with `history` has further steps.
 
 mod apply;
 mod backlog;
 mod complete;
 mod diff;
+mod history;
 mod late;
 mod load;
 mod moves;
 mod order;
+mod plain;
 mod plan;
 mod screen;
 mod snapshot;
 
 pub use apply::apply;
 pub use diff::{Diff, IndexedRows, ScratchIndex};
-pub use load::load;
+pub use load::{Loaded, load};
 pub use snapshot::{replace, sync};
 
 use std::collections::BTreeSet;
 
-use crate::source::CHUNK_BYTES;
-use crate::{ErrorKind, Layout, Progress, Result, parallel};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::source::{CHUNK_BYTES, Source};
+use crate::{ErrorKind, Layout, Progress, Result, Time, parallel};
 
 /// The memory that an operation stays within unless told otherwise.
 pub const DEFAULT_MEMORY: usize = 1 << 30;
@@ -39,16 +44,34 @@ pub struct Write<'a> {
     pub stream: Option<(&'a str, i64)>,
     /// The columns whose differences do not count as a change.
     pub ignore: &'a [String],
+    /// The time of the changes that have none of their own, if that is not the clock's.
+    pub effective_at: Option<Time>,
+    /// The clock.
+    pub now: Time,
     /// Whether a load may empty a table, and a snapshot delete most of it.
     pub allow_mass_delete: bool,
     /// Who is told how it goes.
     pub progress: &'a dyn Progress,
 }
 
-impl Write<'_> {
-    fn ignored_columns(&self, layout: &Layout) -> Result<Vec<usize>> {
-        let columns: BTreeSet<usize> =
+impl<'a> Write<'a> {
+    /// A write that starts now, with no further options.
+    pub fn new(memory: usize, progress: &'a dyn Progress) -> Self {
+        let (stream, ignore, effective_at, allow_mass_delete) = Default::default();
+        Self { memory, stream, ignore, effective_at, now: Time::now(), allow_mass_delete, progress }
+    }
+
+    /// Tells this write from others, given a sum over its input.
+    fn digest(&self, operation: &str, input: u64) -> u64 {
+        let options = (operation, self.stream, self.ignore, self.effective_at);
+        xxh3_64_with_seed(format!("{options:?}").as_bytes(), input)
+    }
+
+    fn ignored_columns(&self, source: &dyn Source, layout: &Layout) -> Result<Vec<usize>> {
+        let mut columns: BTreeSet<usize> =
             self.ignore.iter().map(|name| layout.column(name)).collect::<Result<_>>()?;
+        let time = source.time_column().and_then(|name| layout.column(name).ok());
+        columns.extend(time.filter(|column| !layout.key.contains(column)));
         match columns.iter().find(|column| layout.key.contains(column)) {
             Some(&column) => Err(ErrorKind::Usage.error(format!(
                 "cannot ignore `{}`, which is part of the key",

@@ -10,11 +10,13 @@ use super::backlog::Backlog;
 use super::complete::{Carried, complete};
 use super::late::stale_counts;
 use super::order::Piece;
+use super::plain::Plain;
 use crate::changes::ColumnSet;
-use crate::target::{Positions, Transaction};
+use crate::target::Positions;
 use crate::{Changes, Keys, Layout, Op, Result};
 
 /// A partial row that follows the removal of another key, as the two halves of one update.
+#[derive(Clone)]
 pub(super) struct Move {
     old_key: Vec<u8>,
     /// The origins of the two halves.
@@ -110,8 +112,8 @@ impl Finder {
 /// The old row of each move, as it stood when the move removed it.
 pub(super) fn carried_rows(
     backlog: &Backlog,
-    transaction: &dyn Transaction,
-    table: Option<&Positions>,
+    table: &Plain,
+    positions: Option<&Positions>,
 ) -> Result<Carried> {
     let all_moves = backlog.moves.as_deref().unwrap_or_default();
     let mut carried = Carried {
@@ -137,10 +139,11 @@ pub(super) fn carried_rows(
     for own in moves {
         let Some(mut piece) = old_keys.remove(&own.update) else { continue };
         piece.drop_plain_befores(&carried)?;
-        let stored = transaction.find(&piece.keys)?;
-        if let Some(table) = table {
+        let stored = table.find(&piece.keys)?;
+        if let Some(positions) = positions {
             piece.spans[0].start +=
-                stale_counts(&piece, &stored, &transaction.recall(&piece.keys)?, table)[0];
+                stale_counts(&piece, &stored, &table.transaction.recall(&piece.keys)?, positions)
+                    [0];
         }
         let span = piece.spans[0].clone();
         let is_removal =
@@ -148,11 +151,11 @@ pub(super) fn carried_rows(
         let Some(removal) = span.clone().find(is_removal) else { continue };
         let old_row = match (removal > span.start, stored.last()) {
             (true, _) if piece.ops[removal - 1].removes() => continue,
-            (true, _) => complete(&piece, &stored, &carried, transaction)?.0.slice(removal - 1, 1),
+            (true, _) => complete(&piece, &stored, &carried, table)?.0.slice(removal - 1, 1),
             (false, Some(found)) => {
-                let schema = transaction.layout().schema.clone();
+                let schema = table.layout.schema.clone();
                 let all: Vec<usize> = (0..schema.fields().len()).collect();
-                arrow::array::RecordBatch::try_new(schema, transaction.fetch(&[found.row], &all)?)?
+                arrow::array::RecordBatch::try_new(schema, table.fetch(&[found.row], &all)?)?
             }
             (false, None) => continue,
         };

@@ -64,7 +64,9 @@ impl Group {
         Ok(Self {
             by_key: keys.sorted_order(),
             piece_rows: keys.len().div_ceil(pieces),
-            truncate: truncate.map(|t| (t.position.clone().unwrap_or_default(), t.origin)),
+            truncate: truncate
+                .filter(|_| !layout.shape.keeps_history())
+                .map(|t| (t.position.clone().unwrap_or_default(), t.origin)),
             batches,
             keys,
             places,

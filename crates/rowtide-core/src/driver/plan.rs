@@ -1,26 +1,33 @@
 //! Takes one piece of ordered changes through look-up and shape to its edits.
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::RecordBatch;
 use itertools::Itertools;
 
 use super::complete::{Carried, complete};
+use super::history::removals::ABSENT;
 use super::late::drop_stale;
 use super::order::Piece;
+use super::plain::Plain;
 use crate::changes::ColumnSet;
-use crate::fingerprint::fingerprints;
-use crate::shape::{Shape, Timelines};
-use crate::source::Source;
-use crate::target::{Edits, Found, Positions, Transaction};
+use crate::fingerprint::{fingerprints, share_of};
+use crate::shape::current::{self, Timelines};
+use crate::source::{Source, Timing};
+use crate::target::{Edits, Found, Positions};
 use crate::{Changes, Counts, Error, ErrorKind, Layout, Op, Result};
 
 pub(super) const ORDER_REMEDY: &str = "remove one, or say which wins: with an op column the later does, with --sequence-by COLUMN the higher";
 
 pub(super) struct Planner<'a> {
-    pub(super) transaction: &'a dyn Transaction,
+    pub(super) table: &'a Plain<'a>,
     pub(super) source: &'a dyn Source,
-    pub(super) shape: &'a dyn Shape,
-    /// The table's positions, if the changes have any.
-    pub(super) positions: Option<&'a Positions>,
+    pub(super) positions: &'a Positions,
+    /// Whether the changes have positions.
+    pub(super) is_positioned: bool,
+    pub(super) timing: Timing,
+    /// Whether the user gave the write a time.
+    pub(super) is_dated: bool,
+    /// Whether the changes are what a snapshot differs in.
+    pub(super) is_snapshot: bool,
     pub(super) carried: &'a Carried,
     /// Why an old image without an update of its key may not mean that the key has changed.
     pub(super) doubts_befores: Option<&'static str>,
@@ -30,7 +37,6 @@ pub(super) struct Planner<'a> {
 
 impl Planner<'_> {
     pub(super) fn plan(&self, mut piece: Piece) -> Result<(Edits, Counts)> {
-        let (transaction, layout) = (self.transaction, self.transaction.layout());
         piece.drop_plain_befores(self.carried)?;
         let lone_before =
             || piece.spans.iter().cloned().flatten().find(|&row| piece.ops[row] == Op::Before);
@@ -44,16 +50,37 @@ impl Planner<'_> {
                     "send each update as its old image followed by a sound, whole new row",
                 ));
         }
-        let mut stored = transaction.find(&piece.keys)?;
-        let (stale, remembered) = match self.positions {
-            Some(table) => drop_stale(&mut piece, &stored, table, self)?,
-            None => Default::default(),
-        };
+        if self.table.keeps_history() { self.plan_history(piece) } else { self.plan_current(piece) }
+    }
 
-        let (rows, orphan) = complete(&piece, &stored, self.carried, transaction)?;
+    fn plan_current(&self, mut piece: Piece) -> Result<(Edits, Counts)> {
+        let mut stored = self.table.find(&piece.keys)?;
+        let (stale, remembered) = match self.is_positioned {
+            true => drop_stale(&mut piece, &stored, self)?,
+            false => Default::default(),
+        };
+        let (rows, fingerprints) = self.whole_rows(&piece, &stored)?;
+        self.overlook_ignored(&piece, &rows, &fingerprints, &mut stored)?;
+        let Piece { ops, keys, spans, truncated, .. } = piece;
+        let (mut edits, mut counts) =
+            current::edits(&Timelines { rows, ops, fingerprints, spans, stored })?;
+        edits.remember = (keys, remembered);
+        counts.stale += stale;
+        counts.superseded += truncated;
+        Ok((self.table.shaped(edits)?, counts))
+    }
+
+    /// The piece's rows, completed and checked, with their fingerprints.
+    pub(super) fn whole_rows(
+        &self,
+        piece: &Piece,
+        stored: &[Found],
+    ) -> Result<(RecordBatch, Vec<u64>)> {
+        let layout = &self.table.layout;
+        let (rows, orphan) = complete(piece, stored, self.carried, self.table)?;
         if let Some(row) = orphan {
             let (place, key) =
-                (self.source.place(piece.changes.origin(row)), layout.describe_key(&rows, row));
+                (self.place(piece.changes.origin(row)), layout.describe_key(&rows, row));
             return Err(ErrorKind::Refused
                 .error(format!("{place}: this change leaves unchanged values out, but there is no earlier row of {key} to take them from"))
                 .with_remedy("apply the key's earlier changes first, or send its row whole"));
@@ -62,18 +89,14 @@ impl Planner<'_> {
             piece.spans.iter().cloned().flatten().filter(|&row| !piece.ops[row].removes());
         check_required(self.source, layout, &piece.changes, &rows, upserts)?;
         let fingerprints = fingerprints(&layout.stable_names, rows.columns())?;
-        if self.positions.is_none() {
-            self.check_unordered_rows_agree(&piece, &fingerprints)?;
+        if !self.is_positioned && (self.timing != Timing::Column || self.is_snapshot) {
+            self.check_unordered_rows_agree(piece, &fingerprints)?;
         }
+        Ok((rows, fingerprints))
+    }
 
-        self.overlook_ignored(&piece, &rows, &fingerprints, &mut stored)?;
-        let Piece { ops, keys, spans, truncated, .. } = piece;
-        let (mut edits, mut counts) =
-            self.shape.edits(&Timelines { rows, ops, fingerprints, spans, stored })?;
-        edits.remember = (keys, remembered);
-        counts.stale += stale;
-        counts.superseded += truncated;
-        Ok((edits, counts))
+    pub(super) fn place(&self, origin: u64) -> String {
+        if origin == ABSENT { "the snapshot lacks a key".into() } else { self.source.place(origin) }
     }
 
     /// Gives each stored row the fingerprint that it would have with its last change's ignored values.
@@ -97,10 +120,10 @@ impl Planner<'_> {
             last_upsert(found).is_some_and(|row| fingerprints[row] != found.fingerprint)
         };
         let mut doubtful: Vec<&mut Found> = stored.iter_mut().filter(differs).collect();
-        leave_out(doubtful.iter_mut().map(|found| &mut **found), self.ignored, self.transaction)?;
+        leave_out(doubtful.iter_mut().map(|found| &mut **found), self.ignored, self.table)?;
         let values: Vec<_> =
             self.ignored.iter().map(|&column| rows.column(column).clone()).collect();
-        let shares = share_of(self.transaction.layout(), self.ignored, &values)?;
+        let shares = share_of(&self.table.layout, self.ignored, &values)?;
         for found in doubtful {
             found.fingerprint =
                 found.fingerprint.wrapping_add(last_upsert(found).map_or(0, |row| shares[row]));
@@ -113,7 +136,7 @@ impl Planner<'_> {
             let mut pairs =
                 span.clone().filter(|&row| piece.ops[row] == Op::Upsert).tuple_windows();
             if let Some((a, b)) = pairs.find(|&(a, b)| fingerprints[a] != fingerprints[b]) {
-                let key = self.transaction.layout().describe_key(&piece.changes.0, a);
+                let key = self.table.layout.describe_key(&piece.changes.0, a);
                 return Err(two_rows_for_one_key(
                     self.source,
                     &key,
@@ -125,27 +148,18 @@ impl Planner<'_> {
     }
 }
 
-/// What these columns add to each row's fingerprint, which is a sum over its values.
-fn share_of(layout: &Layout, columns: &[usize], values: &[ArrayRef]) -> Result<Vec<u64>> {
-    fingerprints(
-        &columns.iter().map(|&column| layout.stable_names[column].clone()).collect::<Vec<_>>(),
-        values,
-    )
-}
-
 /// Takes these columns out of the fingerprints of stored rows, for which it fetches them.
 pub(super) fn leave_out<'a>(
     stored: impl Iterator<Item = &'a mut Found>,
     columns: &[usize],
-    transaction: &dyn Transaction,
+    table: &Plain,
 ) -> Result<()> {
     if columns.is_empty() {
         return Ok(());
     }
     let stored = stored.collect_vec();
-    let values = transaction.fetch(&stored.iter().map(|found| found.row).collect_vec(), columns)?;
-    for (found, share) in stored.into_iter().zip(share_of(transaction.layout(), columns, &values)?)
-    {
+    let values = table.fetch(&stored.iter().map(|found| found.row).collect_vec(), columns)?;
+    for (found, share) in stored.into_iter().zip(share_of(&table.layout, columns, &values)?) {
         found.fingerprint = found.fingerprint.wrapping_sub(share);
     }
     Ok(())

@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::sync::Mutex;
 
-use arrow::array::UInt32Array;
+use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use rayon::prelude::*;
 
@@ -13,7 +13,7 @@ use super::{Write, workers};
 use crate::changes::ColumnSet;
 use crate::fingerprint::fingerprints;
 use crate::shape::with_stored;
-use crate::source::{Order, Reading, Task};
+use crate::source::{Order, Reading, Task, Timing};
 use crate::target::{Found, RowId};
 use crate::{Changes, ErrorKind, Keys, Layout, Result, RowSet, batches, parallel};
 
@@ -39,6 +39,9 @@ pub(super) struct Screened {
     /// One of the rows that are in both sets, whose key therefore came twice.
     pub(super) clash: Option<RowId>,
     pub(super) rows: u64,
+    /// How many of those became changes.
+    pub(super) changed: u64,
+    pub(super) timing: Timing,
     pub(super) changes: Collector,
 }
 
@@ -112,6 +115,8 @@ impl Screen<'_> {
             different: RowSet::default(),
             clash: None,
             rows: 0,
+            changed: 0,
+            timing: reading.timing,
             changes,
         };
         let (mut pool, mut pooled_bytes) = (Vec::<Hashed>::new(), 0);
@@ -146,7 +151,7 @@ impl Screen<'_> {
         }
         let loose: Vec<usize> = loose.iter().collect();
         let mut keys = Keys::encode(&self.layout.key_columns(&changes.0))?;
-        let mut fingerprints = fingerprints_without(self.layout, &changes, &loose)?;
+        let mut fingerprints = fingerprints_without(self.layout, &changes.0, &loose)?;
         let rows = keys.sorted_order();
         if !rows.is_sorted() {
             keys = keys.take(&rows);
@@ -231,7 +236,8 @@ impl Hashed {
 
 impl Screened {
     fn add(&mut self, sifted: Sifted) -> Result<()> {
-        for Verdicts { same, different, .. } in sifted.ranges {
+        for Verdicts { same, different, changed } in sifted.ranges {
+            self.changed += changed.len() as u64;
             for row in same {
                 self.same.insert(row);
                 self.clash = self.clash.or(self.different.contains(row).then_some(row));
@@ -253,12 +259,12 @@ impl Screened {
 /// The rows' fingerprints as if these columns were NULL.
 pub(super) fn fingerprints_without(
     layout: &Layout,
-    changes: &Changes,
+    rows: &RecordBatch,
     left_out: &[usize],
 ) -> Result<Vec<u64>> {
     let counted = (0..layout.stable_names.len()).filter(|column| !left_out.contains(column));
     let (names, columns): (Vec<_>, Vec<_>) = counted
-        .map(|column| (layout.stable_names[column].clone(), changes.0.column(column).clone()))
+        .map(|column| (layout.stable_names[column].clone(), rows.column(column).clone()))
         .unzip();
     fingerprints(&names, &columns)
 }

@@ -1,138 +1,159 @@
 //! Makes a table, or some groups of its rows, equal to an input.
 
 use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
 
 use arrow::array::{Array, BooleanArray, RecordBatch};
 use itertools::Itertools;
 
 use super::apply::{commit_in_turn, require_key, stage};
+use super::history::removals::delete_absent;
 use super::load::name_clash;
+use super::plain::Plain;
 use super::plan::{check_required, leave_out};
-use super::screen::{Distinct, Screen, Screened, Watch, require_snapshot};
+use super::screen::{Distinct, Screen, Screened, Watch, fingerprints_without, require_snapshot};
 use super::{Write, workers};
 use crate::fingerprint::fingerprints;
-use crate::shape::Shape;
-use crate::source::{CHUNK_ROWS, Order, Reading, Source};
-use crate::target::{Edits, RowId, Target, Transaction};
-use crate::{Changes, Counts, ErrorKind, Keys, Layout, Result, Summary, batches, parallel};
+use crate::shape::When;
+use crate::source::{CHUNK_ROWS, Order, Reading, Source, Timing};
+use crate::target::{Edits, RowId, Target};
+use crate::{
+    Changes, Counts, ErrorKind, Keys, Layout, Result, RowSet, Summary, Time, batches, parallel,
+};
 
 /// Makes the target equal to the source's rows, writing only the difference.
-pub fn sync(
-    source: &dyn Source,
-    shape: &dyn Shape,
-    target: &dyn Target,
-    write: &Write,
-) -> Result<Summary> {
-    commit_in_turn(source, target, write, |transaction| {
-        require_key(transaction.layout())?;
-        let screened =
-            screen(source, source.skim(transaction.layout())?, transaction, write, &|_| Ok(()))?;
-        let stored = transaction.row_count()?;
-        let missing = stored - screened.same.len() - screened.different.len();
-        if 2 * missing > stored && !write.allow_mass_delete {
-            return Err(ErrorKind::Refused
+pub fn sync(source: &dyn Source, target: &dyn Target, write: &Write) -> Result<Summary> {
+    commit_in_turn(source, target, write, |table| {
+        require_key(&table.layout)?;
+        table.admit_snapshot()?;
+        let (mut screened, past) =
+            screen(source, source.skim(&table.layout)?, table, write, &|_| Ok(()))?;
+        let kept = screened.same.len() + screened.different.len();
+        let guard = |missing: u64| match missing > kept && !write.allow_mass_delete {
+            false => Ok(()),
+            true => Err(ErrorKind::Refused
                 .error(format!(
-                    "this snapshot would delete {missing} of the {stored} rows of {}",
-                    transaction.layout().table
+                    "this snapshot would delete {missing} of the {} rows of {}",
+                    missing + kept,
+                    table.layout.table
                 ))
-                .with_remedy(
-                    "check that it is whole; if that is meant, pass --allow-mass-delete",
-                ));
-        }
-        let deleted = match missing {
-            0 => 0,
-            _ => delete(
-                transaction.rows_outside(&screened.same)?.filter(|&row| !screened.has(row)),
-                transaction,
-            )?,
+                .with_remedy("check that it is whole; if that is meant, pass --allow-mass-delete")),
         };
-        Ok(Counts { deleted, ..Counts::default() }
-            + stage_screened(screened, source, shape, transaction, write)?)
+        let (unseen_rows, mut deleted) = (table.transaction.row_count()? - kept - past.len(), 0);
+        if unseen_rows > 0 {
+            let Screened { same, different, changes, .. } = &mut screened;
+            let unseen = table
+                .transaction
+                .rows_outside(same)?
+                .filter(|&row| !different.contains(row) && !past.contains(row));
+            if table.keeps_history() {
+                guard(delete_absent(table, unseen, changes)?)?;
+            } else {
+                guard(unseen_rows)?;
+                deleted = delete(unseen, table)?;
+            }
+        }
+        stage_screened(screened, deleted, source, table, write)
     })
 }
 
 /// Replaces the rows of each group that the source has. A group is one value of the `by` columns.
 pub fn replace(
     source: &dyn Source,
-    shape: &dyn Shape,
     target: &dyn Target,
     by: &[String],
     write: &Write,
 ) -> Result<Summary> {
-    commit_in_turn(source, target, write, |transaction| {
-        let layout = transaction.layout().clone();
+    commit_in_turn(source, target, write, |table| {
+        let layout = table.layout.clone();
         let by = layout.flat_columns(by, "group")?;
         let groups = Distinct::of(&by);
         let new_groups = |changes: &Changes| {
             require_group(changes, &by, &layout, source).and_then(|()| groups.add(changes))
         };
         if layout.key.is_empty() {
-            return replace_without_key(source, transaction, &by, &new_groups, write);
+            return Ok((replace_without_key(source, table, &by, &new_groups, write)?, None));
         }
-        let screened = screen(source, source.read(&layout)?, transaction, write, &|changes| {
-            new_groups(changes).map(drop)
-        })?;
-        let old_rows = transaction.find_groups(&by, &groups.all())?;
-        let deleted = delete(
-            old_rows.iter().map(|found| found.row).filter(|&row| !screened.has(row)),
-            transaction,
-        )?;
-        Ok(Counts { deleted, ..Counts::default() }
-            + stage_screened(screened, source, shape, transaction, write)?)
+        table.admit_snapshot()?;
+        let watch = |changes: &Changes| new_groups(changes).map(drop);
+        let (mut screened, past) = screen(source, source.read(&layout)?, table, write, &watch)?;
+        let mut unseen =
+            table.find_groups(&by, &groups.all())?.iter().map(|found| found.row).collect_vec();
+        unseen.retain(|&row| !screened.has(row) && !past.contains(row));
+        let deleted = match table.keeps_history() {
+            true => delete_absent(table, unseen.into_iter(), &mut screened.changes).map(|_| 0)?,
+            false => delete(unseen.into_iter(), table)?,
+        };
+        stage_screened(screened, deleted, source, table, write)
     })
 }
 
+/// Sifts the snapshot against the rows at its time. Also gives the other versions of its keys.
 fn screen(
     source: &dyn Source,
     reading: Reading,
-    transaction: &dyn Transaction,
+    table: &Plain,
     write: &Write,
     watch: Watch,
-) -> Result<Screened> {
-    let layout = transaction.layout();
+) -> Result<(Screened, RowSet)> {
+    let (layout, past) = (&table.layout, Mutex::new(RowSet::default()));
+    let find_then = |keys: &Keys| {
+        let versions = table.versions(keys)?;
+        let mut past = past.lock().unwrap_or_else(PoisonError::into_inner);
+        for key in 0..keys.len() {
+            let state = versions.state(key, When::At(Time(table.time)));
+            past.extend(
+                versions
+                    .of(key)
+                    .filter(|&at| Some(at) != state)
+                    .map(|at| versions.all[at].found.row),
+            );
+        }
+        drop(past);
+        Ok(versions.states(When::At(Time(table.time))).collect())
+    };
     let find = |keys: &Keys, loose: &[usize]| {
-        let mut stored = transaction.find(keys)?;
-        leave_out(stored.iter_mut(), loose, transaction)?;
+        let mut stored = if table.keeps_history() { find_then(keys) } else { table.find(keys) }?;
+        leave_out(stored.iter_mut(), loose, table)?;
         Ok(stored)
     };
-    let ignored = write.ignored_columns(layout)?;
+    let ignored = write.ignored_columns(source, layout)?;
     let screened = Screen { layout, find: &find, ignored: &ignored, write }.run(reading, watch)?;
     source.finish_reading()?;
-    match screened.clash {
-        None => Ok(screened),
-        Some(row) => Err(name_clash(
-            source,
-            layout,
-            Keys::encode(&transaction.fetch(&[row], &layout.key)?)?.get(0),
-            write,
-        )),
+    if let Some(row) = screened.clash {
+        let key = Keys::encode(&table.fetch(&[row], &layout.key)?)?;
+        return Err(name_clash(source, layout, key.get(0), write));
     }
+    Ok((screened, past.into_inner().unwrap_or_else(PoisonError::into_inner)))
 }
 
+/// Stages what differs. `deleted` rows are gone already.
 fn stage_screened(
     screened: Screened,
+    deleted: u64,
     source: &dyn Source,
-    shape: &dyn Shape,
-    transaction: &mut dyn Transaction,
+    table: &mut Plain,
     write: &Write,
-) -> Result<Counts> {
-    let backlog = screened.changes.finish(Order::None)?;
+) -> Result<(Counts, Option<u64>)> {
+    let mut backlog = screened.changes.finish(Order::None)?;
+    backlog.timing = screened.timing;
     let unchanged = screened.same.len();
-    let ticked_off = Counts {
-        unchanged,
-        superseded: screened.rows - unchanged - backlog.len() as u64,
-        ..Counts::default()
-    };
-    Ok(ticked_off + stage(&backlog, source, shape, transaction, write)?)
+    let superseded = screened.rows - unchanged - screened.changed;
+    let counts = stage(&backlog, source, table, true, write)?;
+    // Rows with times of their own say nothing of when the others were last the same.
+    if screened.timing == Timing::Write {
+        table.note_snapshot(write)?;
+    }
+    Ok((counts + Counts { unchanged, superseded, deleted, ..Counts::default() }, None))
 }
 
-fn delete(rows: impl Iterator<Item = RowId>, transaction: &dyn Transaction) -> Result<u64> {
+fn delete(rows: impl Iterator<Item = RowId>, table: &Plain) -> Result<u64> {
     let mut deleted = 0;
     for some in &rows.chunks(CHUNK_ROWS) {
-        let no_rows = RecordBatch::new_empty(transaction.layout().schema.clone());
+        let no_rows = RecordBatch::new_empty(table.stored().schema.clone());
         let edits = Edits { deletes: some.collect(), ..Edits::inserts(no_rows, Vec::new()) };
         deleted += edits.deletes.len() as u64;
-        transaction.write(edits)?;
+        table.write(edits)?;
     }
     Ok(deleted)
 }
@@ -161,35 +182,35 @@ fn require_group(
 /// With no key to pair rows by, each new row takes the place of an equal old one, if one is left.
 fn replace_without_key(
     source: &dyn Source,
-    transaction: &dyn Transaction,
+    table: &Plain,
     by: &[usize],
     new_groups: &dyn Fn(&Changes) -> Result<Keys>,
     write: &Write,
 ) -> Result<Counts> {
-    let layout = transaction.layout();
-    let (reading, ignored) = (source.read(layout)?, write.ignored_columns(layout)?);
+    let layout = &table.layout;
+    let (reading, ignored) = (source.read(layout)?, write.ignored_columns(source, layout)?);
     require_snapshot(&reading)?;
     let (mut old_rows, mut counts) = (HashMap::<u64, Vec<RowId>>::new(), Counts::default());
     write.progress.stage("comparing");
     parallel::in_order(workers(write.memory), reading.batches, |(changes, share)| {
         write.progress.advance(changes.len() as u64, share);
-        let mut stored = transaction.find_groups(by, &new_groups(&changes)?)?;
-        leave_out(stored.iter_mut(), &ignored, transaction)?;
+        let mut stored = table.find_groups(by, &new_groups(&changes)?)?;
+        leave_out(stored.iter_mut(), &ignored, table)?;
         stored
             .iter()
             .for_each(|found| old_rows.entry(found.fingerprint).or_default().push(found.row));
 
         let rows = changes.rows(layout)?;
         check_required(source, layout, &changes, &rows, 0..changes.len())?;
-        let compared = super::screen::fingerprints_without(layout, &changes, &ignored)?;
+        let compared = fingerprints_without(layout, &rows, &ignored)?;
         let is_new: BooleanArray =
             compared.iter().map(|own| old_rows.get_mut(own).and_then(Vec::pop).is_none()).collect();
         let new_rows = batches::filter(&rows, &is_new)?;
         counts.inserted += new_rows.num_rows() as u64;
         counts.unchanged += (rows.num_rows() - new_rows.num_rows()) as u64;
         let fingerprints = fingerprints(&layout.stable_names, new_rows.columns())?;
-        transaction.write(Edits::inserts(new_rows, fingerprints))
+        table.write(Edits::inserts(new_rows, fingerprints))
     })?;
     source.finish_reading()?;
-    Ok(Counts { deleted: delete(old_rows.into_values().flatten(), transaction)?, ..counts })
+    Ok(Counts { deleted: delete(old_rows.into_values().flatten(), table)?, ..counts })
 }

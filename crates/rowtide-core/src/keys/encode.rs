@@ -7,11 +7,11 @@ use super::Keys;
 use crate::{ErrorKind, Result};
 
 /// Opens every part that is not NULL. A NULL part is all zeros, so it sorts first.
-const PRESENT: u8 = 1;
+pub(super) const PRESENT: u8 = 1;
 
 /// Stands before the bytes 0 and 1 in text, which are then stored one higher. That frees 0 to end
 /// the text, so `(a, bc)` and `(ab, c)` differ.
-const ESCAPE: u8 = 1;
+pub(super) const ESCAPE: u8 = 1;
 
 impl Keys {
     /// Encodes one key for each row of `columns`.

@@ -2,6 +2,7 @@
 //!
 //! The encoding reaches disk in the index, so it is ours and fixed; docs/format.md gives it.
 
+mod decode;
 mod encode;
 mod sort;
 

@@ -1,34 +1,78 @@
 //! Shapes decide what changes mean for the stored rows. They are pure: no I/O, no clock.
+//!
+//! A [`Shape`] is a table's choice (`settings`). It gives the table columns of its own (`columns`),
+//! from which each key's `versions` are known. `current`, `scd2` and `records` turn changes and
+//! versions into `postings`, which become rows. `invariants` says what must then hold.
 
-mod current;
+mod columns;
+pub(crate) mod current;
+mod invariants;
+pub(crate) mod postings;
+pub(crate) mod records;
+pub(crate) mod scd2;
+mod settings;
+pub(crate) mod versions;
 
 use std::ops::Range;
 
-use arrow::array::RecordBatch;
+pub(crate) use columns::to_numbers;
+pub use invariants::{Audit, Fetch};
+pub use settings::{OnDelete, Role, Shape, ShapeKind};
+pub use versions::{Versions, When};
 
-pub use current::Current;
+use self::postings::Posting;
+use crate::target::Found;
+use crate::{Counts, Op};
 
-use crate::target::{Edits, Found};
-use crate::{Counts, Op, Result};
-
-/// How a table keeps its rows.
-pub trait Shape: Sync {
-    /// The edits that bring the stored rows up to date with `timelines`.
-    fn edits(&self, timelines: &Timelines) -> Result<(Edits, Counts)>;
+/// What a shape with history is given for a range of keys.
+pub(crate) struct Histories<'a> {
+    /// For each key, its changes in the order of time.
+    pub(crate) spans: &'a [Range<usize>],
+    /// The op, time and hashes of each change.
+    pub(crate) ops: &'a [Op],
+    pub(crate) times: &'a [i64],
+    pub(crate) hashes: &'a [Hashes],
+    pub(crate) versions: &'a Versions,
+    /// The hashes of each version, as far as the changes reach it.
+    pub(crate) stored_hashes: &'a [Hashes],
+    /// The key and time of earlier changes, whether or not they wrote a row. Ascending.
+    pub(crate) earlier: &'a [(u32, i64)],
 }
 
-/// Whole rows, ordered by key and then by time, with what the table holds for each key.
-pub struct Timelines {
-    /// The row of each change.
-    pub rows: RecordBatch,
-    /// The op of each change.
-    pub ops: Vec<Op>,
-    /// The fingerprint of each change.
-    pub fingerprints: Vec<u64>,
-    /// For each key, its changes that count. The range may be empty.
-    pub spans: Vec<Range<usize>>,
-    /// The stored rows, ascending by key.
-    pub stored: Vec<Found>,
+/// A row's fingerprint over the columns that count.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Hashes {
+    /// Over all but the ignored columns.
+    pub(crate) compared: u64,
+    /// Over those of them that start a new version.
+    pub(crate) tracked: u64,
+}
+
+/// What a shape with history makes of its changes.
+#[derive(Default)]
+pub(crate) struct Outcome {
+    pub(crate) postings: Vec<Posting>,
+    /// The versions to remove.
+    pub(crate) deletes: Vec<usize>,
+    /// The key and time of each earlier change that no longer shows as the start or end of a period.
+    pub(crate) silenced: Vec<(u32, i64)>,
+    pub(crate) counts: Counts,
+}
+
+impl Outcome {
+    /// Counts a change by what it does to its key's row.
+    fn count(&mut self, op: Op, before: Option<Hashes>, after: Option<Hashes>) {
+        let counts = &mut self.counts;
+        match (before, after) {
+            (None, None) => counts.deletes_of_absent_keys += u64::from(op != Op::Truncate),
+            (Some(_), None) => counts.deleted += 1,
+            (None, Some(_)) => counts.inserted += 1,
+            (Some(before), Some(after)) if before == after => counts.unchanged += 1,
+            (Some(_), Some(_)) => counts.updated += 1,
+        }
+        counts.updates_of_absent_keys += u64::from(op == Op::Update && before.is_none());
+        counts.inserts_of_present_keys += u64::from(op == Op::Insert && before.is_some());
+    }
 }
 
 /// Pairs each key's changes with its stored rows.

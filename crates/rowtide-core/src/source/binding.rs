@@ -4,7 +4,7 @@ use arrow::datatypes::DataType;
 use itertools::Itertools;
 
 use super::dialect::{DIALECTS, Dialect, OPCODE};
-use super::{FeedOptions, Order, RowSource, WantedColumn};
+use super::{FeedOptions, Order, RowSource, Timing, WantedColumn};
 use crate::names::{find_name, fold, nearest_name, shell_word, suggest_name};
 use crate::{ErrorKind, Layout, OpColumn, Result, types};
 
@@ -18,6 +18,8 @@ pub(super) struct Roles {
     dialect: &'static Dialect,
     op: Option<usize>,
     sequence: Vec<usize>,
+    /// The columns with a change's time: the one that the user named, and the dialect's.
+    times: [Option<usize>; 2],
     /// The columns that are not stored.
     dropped: Vec<usize>,
 }
@@ -51,23 +53,31 @@ impl Roles {
         }
 
         let (dialect, op) = find_op_column(input.name(), &names, &dropped, options, table)?;
-        if op.is_some() {
-            let others = dialect.other_columns.iter().filter_map(|name| find_name(&names, name));
-            let positions = dialect.position_columns(&names).into_iter().map(|(column, _)| column);
-            let stored = table.names();
-            let describing = op.into_iter().chain(positions).chain(others);
-            dropped
-                .extend(describing.filter(|&column| find_name(&stored, &names[column]).is_none()));
-        }
-        let sequence_column = |name: &String| {
+        let named = |name: &String, purpose: &str| {
             find_name(&names, name).ok_or_else(|| {
                 ErrorKind::BadInput
-                    .error(format!("{}: there is no column `{name}` to sequence by", input.name()))
+                    .error(format!("{}: there is no column `{name}` to {purpose}", input.name()))
                     .with_remedy(suggest_name(&names, name))
             })
         };
-        let sequence = options.sequence_by.iter().map(sequence_column).try_collect()?;
-        Ok(Self { names, dialect, op, sequence, dropped })
+        let sequence =
+            options.sequence_by.iter().map(|name| named(name, "sequence by")).try_collect()?;
+        let own_time = options.effective_column.as_ref().map(|name| named(name, "take times from"));
+        let log_time = op.and(dialect.time_column).and_then(|name| find_name(&names, name));
+        let times = [own_time.transpose()?, log_time];
+
+        let mut describing = times.into_iter().flatten().chain(op).collect_vec();
+        if op.is_some() {
+            describing
+                .extend(dialect.other_columns.iter().filter_map(|name| find_name(&names, name)));
+            describing
+                .extend(dialect.position_columns(&names).into_iter().map(|(column, _)| column));
+        }
+        let stored = table.names();
+        dropped.extend(
+            describing.into_iter().filter(|&column| find_name(&stored, &names[column]).is_none()),
+        );
+        Ok(Self { names, dialect, op, sequence, times, dropped })
     }
 
     /// The columns that hold the row's values.
@@ -169,6 +179,8 @@ pub(super) struct Binding {
     pub(super) op: Option<usize>,
     /// The slots that make the position, each with the type in which it is compared.
     pub(super) position: Vec<(usize, DataType)>,
+    /// The slots of the time that the user named, and of the dialect's.
+    pub(super) times: [Option<usize>; 2],
     /// `None` if the input has no value to tell the kind of its positions by.
     pub(super) order: Option<Order>,
 }
@@ -187,6 +199,7 @@ impl Binding {
             dialect: roles.dialect,
             op: None,
             position: Vec::new(),
+            times: [None; 2],
             order: Some(if roles.op.is_some() { Order::Input } else { Order::None }),
         };
         let stored = layout.names();
@@ -209,6 +222,14 @@ impl Binding {
             return Err(binding.unknown_column(input, &roles.names[index], layout));
         }
         binding.op = roles.op.map(|index| binding.want(&roles, index, &types::STRING));
+        if layout.shape.keeps_history() {
+            let [own, log] = roles.times;
+            let times = [own, log.filter(|_| !options.is_dated)];
+            binding.times =
+                times.map(|index| Some(binding.want(&roles, index?, &types::timestamp())));
+        } else if options.effective_column.is_some() {
+            return Err(layout.no_history("--effective-column"));
+        }
         if !roles.sequence.is_empty() {
             binding.sequence_by(input, &roles, options)?;
         } else if roles.op.is_some() && roles.dialect.has_position(&roles.names) {
@@ -223,11 +244,21 @@ impl Binding {
         Ok(binding)
     }
 
+    pub(super) fn timing(&self) -> Timing {
+        match self.times {
+            [Some(_), _] => Timing::Column,
+            [None, Some(_)] => Timing::Log,
+            [None, None] => Timing::Write,
+        }
+    }
+
     /// Lets the input keep compact the columns that nothing here looks into.
     pub(super) fn welcome_compact(&mut self, layout: &Layout) {
         for (column, slot) in self.columns.iter().enumerate() {
             let is_looked_at = layout.key.contains(&column) || layout.never_empty.contains(&column);
-            slot.inspect(|&slot| self.wanted[slot].may_be_compact = !is_looked_at);
+            if let Some(slot) = slot.filter(|_| !is_looked_at && !self.times.contains(slot)) {
+                self.wanted[slot].may_be_compact = true;
+            }
         }
     }
 
@@ -279,6 +310,14 @@ impl Binding {
     }
 
     fn unknown_column(&self, input: &dyn RowSource, name: &str, layout: &Layout) -> crate::Error {
+        if layout.shape.generates(name) {
+            let word = shell_word(name);
+            return ErrorKind::BadInput
+                .error(format!("{}: the input has a column `{name}`, which the table generates", input.name()))
+                .with_remedy(format!(
+                    "leave it out with --exclude {word}, or take times from it with --effective-column {word}"
+                ));
+        }
         let names = layout.names();
         // A renamed column is far likelier to be one that the input lacks.
         let lacking: Vec<&String> =

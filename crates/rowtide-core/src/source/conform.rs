@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryArray, BinaryBuilder, BooleanArray, Int8Array, UInt64Array,
-    new_null_array,
+    Array, ArrayRef, AsArray, BinaryArray, BinaryBuilder, BooleanArray, Int8Array, Int64Array,
+    UInt64Array, new_null_array,
 };
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, SchemaRef, TimestampMicrosecondType};
 use itertools::Itertools;
 
 use super::binding::Binding;
@@ -53,6 +53,7 @@ impl<'a> Conformer<'a> {
         let mut faults = Faults::new();
         let ops = self.ops(&chunk, &mut faults)?;
         let positions = self.positions(&mut chunk, &ops, &mut faults)?;
+        let times = self.times(&mut chunk, &ops, &mut faults)?;
         self.check_misfits(&chunk, &ops, &mut faults);
 
         let column = |(column, slot): (usize, &Option<usize>)| match slot {
@@ -67,6 +68,7 @@ impl<'a> Conformer<'a> {
             unsent: self.unsent(&chunk, &ops),
             ops: ops.clone(),
             positions,
+            times,
         };
         let changes = Changes::new(&self.schema, parts)?;
         self.check_nulls(&changes, &ops, &mut faults);
@@ -169,9 +171,45 @@ impl<'a> Conformer<'a> {
         Ok(BinaryArray::from_iter_values(Keys::encode(&parts)?.iter()))
     }
 
+    fn times(
+        &self,
+        chunk: &mut Chunk,
+        ops: &[Op],
+        faults: &mut Faults,
+    ) -> Result<Option<Int64Array>> {
+        let mut read = |slot: Option<usize>| -> Result<Option<Int64Array>> {
+            let times =
+                slot.map(|slot| self.convert(chunk, slot, &types::timestamp())).transpose()?;
+            Ok(times
+                .map(|times| times.as_primitive::<TimestampMicrosecondType>().reinterpret_cast()))
+        };
+        let [own_slot, log_slot] = self.binding.times;
+        let (own, log) = (read(own_slot)?, read(log_slot)?);
+        let Some((own, slot)) = own.zip(own_slot) else { return Ok(log) };
+        let time = |row: usize| {
+            // An old image has the time of the old row, not that of its removal.
+            let (times, at) = match (ops[row], ops.get(row + 1), &log) {
+                (Op::Before, Some(Op::Update | Op::Amend), _) => (&own, row + 1),
+                (op, _, Some(log)) if op.removes() => (log, row),
+                _ => (&own, row),
+            };
+            if times.is_null(at) && !self.feed.options.is_dated && ops[row] != Op::Before {
+                let reason = format!("column `{}`: the time is missing", self.binding.names[slot]);
+                let remedy =
+                    "give every change a time, or one for the rest with --effective-at".into();
+                faults.entry(row).or_insert(Fault { reason, remedy });
+            }
+            times.is_valid(at).then(|| times.value(at))
+        };
+        Ok(Some((0..ops.len()).map(time).collect()))
+    }
+
     fn check_misfits(&self, chunk: &Chunk, ops: &[Op], faults: &mut Faults) {
         let binding = &self.binding;
-        let places_change = |slot| binding.position.iter().any(|(own, _)| *own == slot);
+        let places_change = |slot| {
+            binding.position.iter().any(|(own, _)| *own == slot)
+                || binding.times.contains(&Some(slot))
+        };
         let is_key =
             |slot| self.layout.key.iter().any(|&column| binding.columns[column] == Some(slot));
         // Backwards, so that a row's first misfit is the one left. It outranks the NULL in its place.

@@ -13,6 +13,9 @@ pub const DEBEZIUM_OP: &str = "__debezium_op";
 /// The binary position column of such events. The connector's name follows, as each has its own kind.
 pub const DEBEZIUM_POSITION: &str = "__debezium_position_";
 
+/// The time at which the source made the change, if the events say.
+pub const DEBEZIUM_TIME: &str = "__debezium_time";
+
 /// A dialect that `--dialect` can name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum DialectName {
@@ -60,6 +63,8 @@ pub(super) struct Dialect {
     position_columns: &'static [(&'static str, DataType)],
     /// Whether a removal comes before an upsert that has the same position.
     pub(super) removals_first: bool,
+    /// The column with the time of the change.
+    pub(super) time_column: Option<&'static str>,
     /// Further columns that describe the change and not the row.
     pub(super) other_columns: &'static [&'static str],
 }
@@ -85,6 +90,7 @@ pub(super) const OPCODE: Dialect = Dialect {
     ],
     position_columns: &[],
     removals_first: false,
+    time_column: None,
     other_columns: &[],
 };
 
@@ -108,6 +114,7 @@ pub(super) static DIALECTS: [Dialect; 5] = [
             ("__$seqval", types::BINARY),
         ],
         removals_first: true,
+        time_column: Some("tran_end_time"),
         other_columns: &["__$end_lsn", "__$update_mask"],
     },
     Dialect {
@@ -125,6 +132,7 @@ pub(super) static DIALECTS: [Dialect; 5] = [
         ],
         position_columns: &[],
         removals_first: false,
+        time_column: Some(DEBEZIUM_TIME),
         other_columns: &[],
     },
     Dialect {
@@ -139,7 +147,8 @@ pub(super) static DIALECTS: [Dialect; 5] = [
         ],
         position_columns: &[("_commit_version", DataType::Int64)],
         removals_first: true,
-        other_columns: &["_commit_timestamp"],
+        time_column: Some("_commit_timestamp"),
+        other_columns: &[],
     },
     OPCODE,
     Dialect { name: DialectName::Dms, word: "dms", op_columns: &["Op"], ..OPCODE },
@@ -181,6 +190,11 @@ impl Dialect {
         let text = text.trim();
         self.opcodes.iter().find(|(code, _)| code.eq_ignore_ascii_case(text)).map(|(_, op)| *op)
     }
+}
+
+/// What a plain opcode such as `u` or `delete` stands for.
+pub(crate) fn opcode(text: &str) -> Option<Op> {
+    OPCODE.op(text)
 }
 
 /// Whether a column of this name would be taken for an op column.

@@ -22,6 +22,10 @@ pub struct FeedOptions {
     pub dialect: Option<DialectName>,
     /// The columns whose highest value wins for each key.
     pub sequence_by: Vec<String>,
+    /// The column with each change's time.
+    pub effective_column: Option<String>,
+    /// Whether the write has a time, which then stands for a dialect's and for any that is missing.
+    pub is_dated: bool,
     /// If not empty, the only columns to read, by the names that they have after renaming.
     pub only: Vec<String>,
     /// Input columns to leave out.
@@ -142,10 +146,16 @@ impl Source for Feed {
     fn layout_for(&self, table: &Layout) -> Result<Layout> {
         let mut layout = table.clone();
         if self.options.add_columns {
-            layout = layout.with_columns(self.new_columns(table, false)?)?;
+            let mut new = self.new_columns(table, false)?;
+            new.retain(|field| !table.shape.generates(field.name()));
+            layout = layout.with_columns(new)?;
         }
         layout.op_column = self.op_column_to_remember(&layout);
         Ok(layout)
+    }
+
+    fn time_column(&self) -> Option<&str> {
+        self.options.effective_column.as_deref()
     }
 
     fn read(&self, layout: &Layout) -> Result<Reading<'_>> {
@@ -173,6 +183,7 @@ impl Feed {
         let mut bindings: Vec<Binding> = self.inputs.iter().map(bind).collect::<Result<_>>()?;
         bindings.iter_mut().for_each(adjust);
         let order = self.common_order(&bindings)?;
+        let timing = bindings.iter().map(Binding::timing).max().unwrap_or_default();
 
         let layout = Arc::new(layout.clone());
         let read_input = move |(number, binding): (usize, Binding)| -> super::Tasks<'_, _> {
@@ -188,7 +199,7 @@ impl Feed {
         // Inputs open one at a time, but a lone one is not wrapped, so that its length stays known.
         let mut inputs = bindings.into_iter().enumerate().map(read_input);
         let only = if inputs.len() == 1 { inputs.next() } else { None };
-        Ok(Reading { order, batches: only.unwrap_or_else(|| Box::new(inputs.flatten())) })
+        Ok(Reading { order, timing, batches: only.unwrap_or_else(|| Box::new(inputs.flatten())) })
     }
 
     fn common_order(&self, bindings: &[Binding]) -> Result<Order> {

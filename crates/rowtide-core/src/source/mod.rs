@@ -11,7 +11,8 @@ mod feed;
 mod new_table;
 mod rows;
 
-pub use dialect::{DEBEZIUM_OP, DEBEZIUM_POSITION, DialectName};
+pub(crate) use dialect::opcode;
+pub use dialect::{DEBEZIUM_OP, DEBEZIUM_POSITION, DEBEZIUM_TIME, DialectName};
 pub use faults::{Reject, RejectSink};
 pub use feed::{Feed, FeedOptions};
 pub use rows::{
@@ -24,6 +25,11 @@ use crate::{Changes, Layout, Result};
 pub trait Source: Sync {
     /// The layout that the table needs to take these changes, which is mostly the one that it has.
     fn layout_for(&self, table: &Layout) -> Result<Layout>;
+
+    /// The column with each change's time. If the table stores it too, it is no change by itself.
+    fn time_column(&self) -> Option<&str> {
+        None
+    }
 
     /// Reads the changes from the start, in input order.
     fn read(&self, layout: &Layout) -> Result<Reading<'_>>;
@@ -45,6 +51,8 @@ pub trait Source: Sync {
 pub struct Reading<'a> {
     /// What orders the changes of one key.
     pub order: Order,
+    /// Where their times come from.
+    pub timing: Timing,
     /// The changes, each batch with its share of the whole.
     pub batches: Tasks<'a, (Changes, f64)>,
 }
@@ -58,4 +66,16 @@ pub enum Order {
     Input,
     /// Their positions, which are of this kind.
     Positions(String),
+}
+
+/// Where the times of changes come from. One without a time takes that of its write.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Timing {
+    /// None has one.
+    #[default]
+    Write,
+    /// The source's log, whose clock need not agree with its positions.
+    Log,
+    /// A column that the user named.
+    Column,
 }

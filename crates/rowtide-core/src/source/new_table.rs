@@ -4,14 +4,34 @@ use arrow::array::AsArray;
 use arrow::datatypes::{Field, Fields};
 
 use super::dialect::OPCODE;
-use super::{Feed, Source, WantedColumn};
+use super::{Feed, FeedOptions, Source, WantedColumn};
 use crate::convert::convert;
-use crate::names::{find_name, suggest_name};
+use crate::names::{find_name, fold, suggest_name};
 use crate::{ErrorKind, Layout, OpColumn, Result, types};
 
 impl Feed {
-    /// The layout of a new table that holds the inputs' columns.
-    pub fn define_table(&mut self, table: &str) -> Result<Layout> {
+    /// Whether an input has a column that is read under this name.
+    pub fn has_column(&self, name: &str) -> bool {
+        let FeedOptions { rename, exclude, .. } = &self.options;
+        let is_read_so = |own: &String| {
+            let renamed = rename.iter().find(|(old, _)| fold(old) == fold(own));
+            find_name(exclude, own).is_none()
+                && fold(renamed.map_or(own, |(_, new)| new)) == fold(name)
+        };
+        self.inputs.iter().flat_map(|input| input.column_names()).any(is_read_so)
+    }
+
+    /// Takes a column `op` as data, as the stored rows of a table of revisions have it.
+    pub fn without_opcodes(&mut self) {
+        self.options.op_column = Some(OpColumn::None);
+    }
+
+    /// The layout of a new table that holds the inputs' columns. `generated` tells further ones.
+    pub fn define_table(
+        &mut self,
+        table: &str,
+        generated: &dyn Fn(&str) -> bool,
+    ) -> Result<Layout> {
         self.defines_table = true;
         let mut layout = Layout::new(table, Fields::empty())?;
         // The table does not remember this choice, since the user did not make it.
@@ -26,6 +46,7 @@ impl Feed {
         let names = layout.names();
         let is_known = |name: &String| {
             find_name(&names, name).or(find_name(&self.options.sequence_by, name)).is_some()
+                || generated(name)
         };
         if let Some((name, _)) = self.options.column_types.iter().find(|(name, _)| !is_known(name))
         {
@@ -38,13 +59,19 @@ impl Feed {
     }
 
     /// The layout of a table whose rows are all replaced. Its columns can take other types.
-    pub fn redefine_table(&mut self, table: &Layout) -> Result<Layout> {
+    pub fn redefine_table(
+        &mut self,
+        table: &Layout,
+        generated: &dyn Fn(&str) -> bool,
+    ) -> Result<Layout> {
         self.defines_table = true;
         let grown = self.layout_for(table)?;
         let mut columns: Vec<Field> =
             grown.declared.iter().map(|field| (**field).clone()).collect();
         for (name, data_type) in &self.options.column_types {
-            if find_name(&self.options.sequence_by, name).is_none() || grown.column(name).is_ok() {
+            let is_unstored =
+                find_name(&self.options.sequence_by, name).is_some() || generated(name);
+            if !is_unstored || grown.column(name).is_ok() {
                 columns[grown.column(name)?].set_data_type(data_type.clone());
             }
         }

@@ -5,13 +5,14 @@ mod parquet_folder;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rowtide_core::{ErrorKind, OpColumn, Result};
+use rowtide_core::shape::Shape;
+use rowtide_core::{OpColumn, Result};
 use serde::Serialize;
 
 use crate::data::masks::Mask;
 use crate::definition::{Definition, Design, added_features};
 use crate::index::{self, Lookup};
-use crate::upkeep::doubled_keys;
+use crate::upkeep::require_sound_keys;
 use crate::view::View;
 use crate::write::draft::Draft;
 use crate::{Table, WriteOptions};
@@ -23,6 +24,8 @@ const ADOPT: &str = "ADOPT";
 pub struct Adoption {
     /// The key's columns.
     pub key: Vec<String>,
+    /// The shape that its rows have, if that is not the one that it has been given already.
+    pub shape: Option<Shape>,
     /// Settles which input column holds opcodes.
     pub op_column: Option<OpColumn>,
     /// How long old versions are kept, if they are to be removed automatically.
@@ -38,6 +41,9 @@ pub struct Adopted {
     pub changed: bool,
     /// The table's rows.
     pub rows: u64,
+    /// Whether its shape has history.
+    #[serde(skip)]
+    pub keeps_history: bool,
     /// What changes for those who read or write the table today.
     pub effects: Vec<String>,
 }
@@ -53,8 +59,9 @@ impl Table {
         confirm: Confirm,
         options: WriteOptions,
     ) -> Result<Adopted> {
-        let design_for = |mut design: Design| -> Result<Design> {
-            design.layout = design.layout.with_key(&adoption.key)?;
+        let design_for = |mut design: Design, shape: Shape| -> Result<Design> {
+            let shape = adoption.shape.clone().unwrap_or(shape);
+            design.layout = design.layout.with_key(&adoption.key)?.with_shape(shape)?;
             design.layout.op_column = adoption.op_column.clone().or(design.layout.op_column);
             Ok(Design { retain: adoption.retain.or(design.retain), ..design })
         };
@@ -64,11 +71,13 @@ impl Table {
             let definition = Definition::with_design(
                 store,
                 Some(&view.definition),
-                &design_for(view.definition.design())?,
+                &design_for(view.definition.design(), view.definition.settings.shape.clone())?,
             )?;
             let mut draft = Draft { definition, ..Draft::new(view, ADOPT) };
-            if draft.definition.layout.key != view.definition.layout.key {
-                draft.state.insert(crate::state::State::load(view)?).forget_keys();
+            if !draft.definition.has_keys_of(&view.definition) {
+                let state = draft.state.insert(crate::state::State::load(view)?);
+                state.forget_keys();
+                state.positions.history.knows_surrogates = false;
             }
             Ok(draft)
         };
@@ -76,7 +85,8 @@ impl Table {
             Some(view) => redefine(&view)?,
             None => {
                 let (design, files) = parquet_folder::survey(store, self.name())?;
-                let definition = Definition::with_design(store, None, &design_for(design)?)?;
+                let definition =
+                    Definition::with_design(store, None, &design_for(design, Shape::default())?)?;
                 let added = files.into_iter().map(|file| (file, Mask::new())).collect();
                 Draft {
                     added,
@@ -89,10 +99,11 @@ impl Table {
         if !effects.is_empty() && !options.dry_run {
             confirm(&effects)?;
         }
-        let rows = self.refuse_doubled_keys(&first, options)?;
+        let rows = self.require_sound(&first, options)?;
         let changed = base.snapshot.metadata.as_ref() != Some(&first.definition.metadata)
             || base.definition != first.definition;
-        let adopted = |version| Adopted { version, changed, rows, effects };
+        let keeps_history = first.definition.layout.shape.keeps_history();
+        let adopted = |version| Adopted { version, changed, rows, keeps_history, effects };
         if options.dry_run || !changed {
             return Ok(adopted(base.snapshot.version()));
         }
@@ -101,30 +112,23 @@ impl Table {
         }
         let (view, _) = self.commit_with(|view| {
             let draft = redefine(view)?;
-            self.refuse_doubled_keys(&draft, options)?;
+            self.require_sound(&draft, options)?;
             Ok(Some(draft).filter(|draft| draft.definition != view.definition))
         })?;
         Ok(adopted(view.snapshot.version()))
     }
 
     /// Indexes the table as the draft would leave it. Gives its number of rows.
-    fn refuse_doubled_keys(&self, draft: &Draft, options: WriteOptions) -> Result<u64> {
-        let mut snapshot = (*draft.base.snapshot).clone();
-        snapshot.files.extend(
-            draft.added.iter().map(|(file, _)| (file.path.clone(), Arc::new(file.add.clone()))),
-        );
-        let view = View::new(
-            &self.home,
-            Arc::new(snapshot),
-            draft.definition.clone(),
-            &draft.base.known_masks(),
-        )?;
+    fn require_sound(&self, draft: &Draft, options: WriteOptions) -> Result<u64> {
+        let view = draft.preview()?;
         let store = &self.home.store;
         let had: Vec<String> =
             store.list(index::FOLDER)?.into_iter().map(|file| file.path).collect();
-        let Some(doubled) =
-            doubled_keys(&view, &Lookup::new(&view, options.memory, options.dry_run))?
-        else {
+        let Err(refusal) = require_sound_keys(
+            &view,
+            &Lookup::new(&view, options.memory, options.dry_run),
+            "adopt",
+        ) else {
             return view.live_rows();
         };
         for run in store
@@ -135,9 +139,7 @@ impl Table {
             store.delete(&run.path)?;
             store.prune_folders(&run.path);
         }
-        Err(ErrorKind::Refused
-            .error(format!("cannot adopt {}: {doubled}", self.name()))
-            .with_remedy("choose a key that tells the rows apart, or remove the extra rows first"))
+        Err(refusal)
     }
 }
 
@@ -154,6 +156,11 @@ fn effects(draft: &Draft) -> Vec<String> {
         effects.push(format!(
             "The key is no longer {}, and the positions of its values are forgotten.",
             old.settings.key.join(", ")
+        ));
+    } else if old.settings.adopted && old.settings.shape != new.settings.shape {
+        effects.push(format!(
+            "The shape {} gives way to the one given, and the positions of the keys are forgotten.",
+            old.settings.shape.kind.as_str()
         ));
     }
     let added = added_features(draft.base.snapshot.protocol.as_ref(), &new.protocol);

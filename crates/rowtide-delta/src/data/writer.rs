@@ -207,10 +207,14 @@ impl DataWriter {
             {
                 true => Ok(None),
                 false => {
+                    let columns = definition.layout.index_columns();
                     let parts = batches.iter().map(|rows| {
                         let fingerprints =
                             rows.column(rows.num_columns() - 1).as_primitive::<UInt64Type>();
-                        (definition.layout.key_columns(rows), fingerprints.values().as_ref())
+                        (
+                            columns.iter().map(|&column| rows.column(column).clone()).collect(),
+                            fingerprints.values().as_ref(),
+                        )
                     });
                     RunBuilder::sort(parts).map(Some)
                 }

@@ -22,7 +22,7 @@ pub(crate) use settings::Settings;
 /// What a user chooses for a table.
 #[derive(Debug, Clone)]
 pub struct Design {
-    /// Its columns, key and op column.
+    /// Its columns, key, shape and op column.
     pub layout: Layout,
     /// The names of its partition columns.
     pub partition_by: Vec<String>,
@@ -56,8 +56,9 @@ impl Definition {
         let physical = schema::physical_fields(&layout, settings.maps_columns);
         layout.stable_names = physical.iter().map(|field| field.name().clone()).collect();
         layout.op_column = settings.op_column.clone();
-        // Another engine may have dropped or renamed a key column. The table is still readable.
+        // Another engine may have dropped or renamed a column that these name. The table is still readable.
         layout.key = layout.flat_columns(&settings.key, "key").unwrap_or_default();
+        layout = layout.clone().with_shape(settings.shape.clone()).unwrap_or(layout);
         let partition = layout.flat_columns(&metadata.partition_columns, "partition")?;
         layout.never_empty = partition
             .iter()
@@ -144,6 +145,11 @@ impl Definition {
         Design { layout, partition_by, retain: self.settings.retain }
     }
 
+    /// Whether what is remembered of `other`'s keys holds here too.
+    pub(crate) fn has_keys_of(&self, other: &Self) -> bool {
+        self.layout.key == other.layout.key && self.settings.shape == other.settings.shape
+    }
+
     /// Refuses, by name, any feature that a write would not honour.
     pub(crate) fn check_features(&self) -> Result<()> {
         features::check_writable(&self.layout, &self.protocol, &self.metadata)
@@ -159,6 +165,7 @@ impl Definition {
             settings if settings.key.len() != self.layout.key.len() => {
                 "has lost a column of its key"
             }
+            settings if settings.shape != self.layout.shape => "has lost a column of its shape",
             _ => return Ok(()),
         };
         let word = rowtide_core::names::shell_word(table);

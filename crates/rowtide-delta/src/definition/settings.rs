@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use rowtide_core::shape::Shape;
 use rowtide_core::{ErrorKind, OpColumn, Result};
 
 use super::Design;
@@ -11,12 +12,12 @@ use crate::log::actions::to_json;
 const FORMAT: &str = "rowtide.format";
 const KEY: &str = "rowtide.key";
 const SHAPE: &str = "rowtide.shape";
+const SHAPE_OPTIONS: &str = "rowtide.shapeOptions";
 const OP_COLUMN: &str = "rowtide.opColumn";
 const RETAIN: &str = "rowtide.retain";
 const DELETION_VECTORS: &str = "delta.enableDeletionVectors";
 
 const KNOWN_FORMAT: &str = "1";
-const KNOWN_SHAPE: &str = "current";
 
 /// A commit's cost grows with the number of files that it touches, so they are large.
 const FILE_BYTES: u64 = 256 << 20;
@@ -26,6 +27,7 @@ const CHECKPOINT_INTERVAL: u64 = 100;
 pub(crate) struct Settings {
     pub(crate) adopted: bool,
     pub(crate) key: Vec<String>,
+    pub(crate) shape: Shape,
     pub(crate) op_column: Option<OpColumn>,
     pub(crate) retain: Option<Duration>,
     pub(crate) masks_rows: bool,
@@ -40,15 +42,18 @@ pub(crate) struct Settings {
 impl Settings {
     pub(super) fn read(table: &str, properties: &BTreeMap<String, String>) -> Result<Self> {
         let get = |name: &str| properties.get(name).map(String::as_str);
-        for (name, known) in [(FORMAT, KNOWN_FORMAT), (SHAPE, KNOWN_SHAPE)] {
-            if let Some(value) = get(name).filter(|value| *value != known) {
-                return Err(ErrorKind::Unsupported
-                    .error(format!(
-                        "{table} has {name} = {value}, which this Rowtide does not know"
-                    ))
-                    .with_remedy("upgrade Rowtide"));
-            }
+        let unknown = |name: &str| {
+            let value = get(name).unwrap_or_default();
+            ErrorKind::Unsupported
+                .error(format!("{table} has {name} = {value}, which this Rowtide does not know"))
+                .with_remedy("upgrade Rowtide")
+        };
+        if get(FORMAT).is_some_and(|format| format != KNOWN_FORMAT) {
+            return Err(unknown(FORMAT));
         }
+        let kind = get(SHAPE).map(str::parse).transpose().map_err(|_| unknown(SHAPE))?;
+        let options = get(SHAPE_OPTIONS).map(serde_json::from_str).transpose();
+        let options: Option<Shape> = options.map_err(|_| unknown(SHAPE_OPTIONS))?;
         let invalid = |name: &str| {
             ErrorKind::Damaged.error(format!("{table} has an invalid property {name}"))
         };
@@ -64,6 +69,7 @@ impl Settings {
                 .transpose()
                 .map_err(|_| invalid(KEY))?
                 .unwrap_or_default(),
+            shape: Shape { kind: kind.unwrap_or_default(), ..options.unwrap_or_default() },
             op_column: get(OP_COLUMN).map(OpColumn::from),
             retain: get(RETAIN)
                 .map(humantime::parse_duration)
@@ -85,7 +91,11 @@ impl Settings {
         let key: Vec<&str> = layout.key.iter().map(|&column| layout.name(column)).collect();
         let own = [
             (FORMAT, Some(KNOWN_FORMAT.into())),
-            (SHAPE, Some(KNOWN_SHAPE.into())),
+            (SHAPE, Some(layout.shape.kind.as_str().into())),
+            (
+                SHAPE_OPTIONS,
+                (layout.shape != Shape::default()).then(|| to_json(&layout.shape)).transpose()?,
+            ),
             (KEY, Some(to_json(&key)?)),
             (OP_COLUMN, layout.op_column.as_ref().map(|choice| choice.as_str().into())),
             (RETAIN, design.retain.map(|retain| humantime::format_duration(retain).to_string())),

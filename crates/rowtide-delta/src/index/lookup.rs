@@ -1,13 +1,16 @@
 //! Answers questions from the index, whatever state its files are in.
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use rowtide_core::target::Found;
+use rowtide_core::target::{Found, RowId};
 use rowtide_core::{Error, ErrorKind, Keys, Result};
 
 use super::{By, Index, Used, search_in_parts};
+use crate::data::masks::Mask;
 use crate::lock;
-use crate::runs::{Entries, Merge, Sorted};
+use crate::runs::{Entries, Hit, Merge, Sorted};
+use crate::shaped::types_of;
 use crate::view::View;
 
 /// Rebuilding stops helping if this many runs in a row turn out damaged.
@@ -20,25 +23,27 @@ fn fault_in(used: &Used) -> impl FnOnce(Error) -> Fault {
     |error| ((error.kind() == ErrorKind::Damaged).then(|| used.run.path.clone()), error)
 }
 
-/// All rows of `keys`, masked ones too.
-fn search(index: &Index, keys: &Keys) -> Result<Vec<Found>, Fault> {
-    search_in_parts(keys, |range| {
-        let mut found = Vec::with_capacity(range.len());
-        for used in &index.used {
-            let searched = used.run.search(keys, range.clone(), |key, hit| {
-                let [number, fingerprint] = hit.values();
-                found.extend(used.row(number).map(|row| Found {
-                    key: key as u32,
-                    row,
-                    fingerprint,
-                }));
-            });
-            searched.map_err(fault_in(used))?;
-        }
-        // Each run's part is sorted already, which the stable sort makes use of.
-        found.sort();
-        Ok(found)
+/// Calls `found` for each row of `keys[range]`, masked ones too, a run at a time.
+fn search(
+    index: &Index,
+    keys: &Keys,
+    range: Range<usize>,
+    mut found: impl FnMut(Found, Hit),
+) -> Result<(), Fault> {
+    index.used.iter().try_for_each(|used| {
+        let searched = used.run.search(keys, range.clone(), |key, hit| {
+            let [number, fingerprint] = hit.values();
+            if let Some(row) = used.row(number) {
+                found(Found { key: key as u32, row, fingerprint }, hit);
+            }
+        });
+        searched.map_err(fault_in(used))
     })
+}
+
+fn is_live(masks: &[Option<&Mask>], row: RowId) -> bool {
+    let (file, row) = row.place();
+    masks[file].is_none_or(|mask| !mask.contains(row))
 }
 
 /// The index of one version, opened on first use and mended when it turns out damaged.
@@ -119,16 +124,45 @@ impl Lookup {
         if self.view.files.is_empty() || keys.is_empty() {
             return Ok(Vec::new());
         }
-        let mut found = self.mending(|index| search(index, keys))?;
+        let in_range = |index: &Index, range: Range<usize>| {
+            let mut found = Vec::with_capacity(range.len());
+            search(index, keys, range, |own, _| found.push(own))?;
+            // Each run's part is sorted already, which the stable sort makes use of.
+            found.sort();
+            Ok(found)
+        };
+        let mut found =
+            self.mending(|index| search_in_parts(keys, |range| in_range(index, range)))?.concat();
         let masks = self.view.masks(found.iter().map(|found| found.row.place().0))?;
-        found.retain(|found| {
-            let (file, row) = found.row.place();
-            masks[file].as_ref().is_none_or(|mask| !mask.contains(row))
-        });
+        found.retain(|found| is_live(&masks, found.row));
         Ok(found)
     }
 
+    /// The live rows of these ascending keys, in no order, each with what follows the key in its entry.
+    pub(crate) fn find_with_rests(&self, keys: &Keys) -> Result<(Vec<Found>, Keys)> {
+        if self.view.files.is_empty() || keys.is_empty() {
+            return Ok(Default::default());
+        }
+        let in_range = |index: &Index, range| {
+            let (mut found, mut rests, mut entry) = (Vec::new(), Keys::default(), Vec::new());
+            search(index, keys, range, |own, hit| {
+                hit.key(&mut entry);
+                rests.push(&entry[keys.get(own.key as usize).len()..]);
+                found.push(own);
+            })?;
+            Ok((found, rests))
+        };
+        let parts = self.mending(|index| search_in_parts(keys, |range| in_range(index, range)))?;
+        let (found, rests): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
+        let (found, rests) = (found.concat(), Keys::concat(rests));
+        let masks = self.view.masks(found.iter().map(|found| found.row.place().0))?;
+        let (live, found): (Vec<u32>, Vec<Found>) =
+            (0..).zip(found).filter(|(_, own)| is_live(&masks, own.row)).unzip();
+        Ok((found, rests.take(&live)))
+    }
+
     /// Passes all live entries, with row ids as their first values, through `map` and `consume`.
+    /// The entries of one key stay together.
     /// Reads each run through once before that, so that nothing is consumed twice after a repair.
     pub(crate) fn for_each<T: Send>(
         &self,
@@ -142,15 +176,15 @@ impl Lookup {
         let sources: Vec<Sorted> =
             index.used.iter().map(|used| Sorted::of_run(&used.run)).collect::<Result<_>>()?;
         let renumber = |source: usize, number| {
-            let id = index.used[source].row(number)?;
-            let (file, row) = id.place();
-            masks[file].as_ref().is_none_or(|mask| !mask.contains(row)).then_some(id.0)
+            index.used[source].row(number).filter(|&row| is_live(&masks, row)).map(|row| row.0)
         };
+        let layout = &self.view.definition.layout;
+        let key_types = types_of(layout, &layout.key);
         Merge {
             sources: &sources,
             renumber: &renumber,
             workers: rowtide_core::driver::workers(self.memory),
         }
-        .for_each(map, consume)
+        .for_each_by(|entry| Keys::leading_parts(entry, &key_types), map, consume)
     }
 }

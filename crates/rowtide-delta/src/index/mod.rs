@@ -13,7 +13,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use rayon::prelude::*;
-use rowtide_core::target::{Found, RowId};
+use rowtide_core::target::RowId;
 use rowtide_core::{ErrorKind, Keys, Layout, Result, types};
 use serde::{Deserialize, Serialize};
 
@@ -42,7 +42,7 @@ pub(crate) struct By {
 
 impl By {
     pub(crate) fn key(layout: &Layout) -> Self {
-        Self { columns: layout.key.clone(), is_group: false }
+        Self { columns: layout.index_columns(), is_group: false }
     }
 }
 
@@ -230,17 +230,14 @@ pub(crate) fn runs_covering(view: &View, wanted: &dyn Fn(&str) -> bool) -> Resul
 }
 
 /// Searches for `keys` on all cores. Even a small batch is split, since each key reads a block.
-fn search_in_parts<E: Send>(
+fn search_in_parts<T: Send, E: Send>(
     keys: &Keys,
-    search: impl Fn(Range<usize>) -> Result<Vec<Found>, E> + Sync,
-) -> Result<Vec<Found>, E> {
+    search: impl Fn(Range<usize>) -> Result<T, E> + Sync,
+) -> Result<Vec<T>, E> {
     let step = keys.len().div_ceil(rowtide_core::parallel::cores()).clamp(256, SEARCH_KEYS);
     if keys.len() <= step {
-        return search(0..keys.len());
+        return Ok(vec![search(0..keys.len())?]);
     }
     let starts = (0..keys.len()).into_par_iter().step_by(step);
-    let parts: Vec<Vec<Found>> = starts
-        .map(|start| search(start..(start + step).min(keys.len())))
-        .collect::<Result<_, _>>()?;
-    Ok(parts.concat())
+    starts.map(|start| search(start..(start + step).min(keys.len()))).collect()
 }

@@ -53,9 +53,7 @@ impl DiffIndex {
         clash: &mut Option<Vec<u8>>,
     ) -> Result<()> {
         *clash = clash.take().or(unique.clash);
-        for row in unique.repeats {
-            self.repeats.insert(row);
-        }
+        self.repeats.extend(unique.repeats);
         if !unique.leaves.is_empty() {
             self.pieces.push(home.keep(unique.leaves)?);
         }
@@ -90,14 +88,15 @@ impl ScratchIndex for DiffIndex {
     }
 
     fn find(&self, keys: &Keys) -> Result<Vec<Found>> {
-        super::search_in_parts(keys, |range| {
+        let parts = super::search_in_parts(keys, |range| -> Result<_> {
             let mut found = Vec::with_capacity(range.len());
             Sorted::search_all(&self.pieces, keys, range, |key, hit| {
                 let [row, fingerprint] = hit.values();
                 found.push(Found { key: key as u32, row: RowId(row), fingerprint });
             })?;
             Ok(found)
-        })
+        })?;
+        Ok(parts.concat())
     }
 
     fn is_repeat(&self, row: RowId) -> bool {

@@ -174,6 +174,11 @@ impl Entry {
         self.info.get("operation").and_then(|name| name.as_str()).unwrap_or_default()
     }
 
+    pub(crate) fn changes_rows(&self) -> bool {
+        self.adds.iter().any(|add| add.data_change)
+            || self.removes.iter().any(|remove| remove.data_change)
+    }
+
     pub(crate) fn is_ours(&self) -> bool {
         let engine = self.info.get("engineInfo").and_then(|name| name.as_str());
         engine.is_some_and(|engine| engine.starts_with("rowtide/"))

@@ -176,6 +176,16 @@ impl Merge<'_> {
         map: impl Fn(Entries) -> Result<T> + Sync,
         consume: impl FnMut(T) -> Result<()>,
     ) -> Result<()> {
+        self.for_each_by(|key| key, map, consume)
+    }
+
+    /// Like [`Merge::for_each`], but the keys with one `prefix` are always in one range.
+    pub(crate) fn for_each_by<T: Send>(
+        &self,
+        prefix: impl Fn(&[u8]) -> &[u8],
+        map: impl Fn(Entries) -> Result<T> + Sync,
+        consume: impl FnMut(T) -> Result<()>,
+    ) -> Result<()> {
         let mut sample = Keys::default();
         self.sources
             .iter()
@@ -186,7 +196,7 @@ impl Merge<'_> {
             .into_iter()
             .skip(step)
             .step_by(step)
-            .map(|at| Some(sample.get(at as usize)));
+            .map(|at| Some(prefix(sample.get(at as usize))));
         let cuts: Vec<Option<&[u8]>> = [None].into_iter().chain(cuts).chain([None]).collect();
         let map = &map;
         let tasks = cuts

@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use block_cache::forget_cached_blocks;
 pub(crate) use merge::{Merge, Pieces, Sorted};
 pub(crate) use read::Run;
+pub(crate) use tree::Hit;
 pub(crate) use write::{Leaves, RunWriter};
 
 const FORMAT: u32 = 1;

@@ -15,7 +15,7 @@ use crate::store::Reader;
 const LOCAL_BATCH: usize = 64;
 const REMOTE_BATCH: usize = 16 << 10;
 
-/// The keys above the first bound and up to the second.
+/// The keys above the first bound and up to the second. A bound stands for all keys that start with it.
 pub(super) type Bounds<'a> = (Option<&'a [u8]>, Option<&'a [u8]>);
 
 #[derive(Clone)]

@@ -195,12 +195,16 @@ impl NewPositions {
                     *floor = floor.take().max(Some(position));
                     continue;
                 }
+                // History needs every change, not just those that its newest rows come from.
                 let first = kept.len();
                 let shows = still_showing(
                     span.clone().rev().map(|at| &self.sets[entries.values[at][1] as usize]),
                 );
                 kept.extend(
-                    span.rev().zip(shows).filter(|(_, shows)| *shows).map(|(at, _)| at as u32),
+                    span.rev()
+                        .zip(shows)
+                        .filter(|(_, shows)| *shows || layout.shape.keeps_history())
+                        .map(|(at, _)| at as u32),
                 );
                 kept[first..].reverse();
             }

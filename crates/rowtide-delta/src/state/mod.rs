@@ -6,7 +6,7 @@
 mod key_positions;
 
 use rowtide_core::names::shell_word;
-use rowtide_core::target::Positions;
+use rowtide_core::target::{History, Positions};
 use rowtide_core::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -85,9 +85,13 @@ impl State {
     pub(crate) fn load(view: &View) -> Result<Self> {
         let Some(&id) = view.snapshot.txns.get(APP_ID) else { return Ok(Self::default()) };
         let stored = read(&*view.table.store, &view.table.name, id)?;
-        let was_restored = was_restored_since(&stored, view)?;
+        let foreign = foreign_writes_since(&stored, view)?;
         let mut state = stored.state;
-        if was_restored {
+        if foreign != Foreign::None {
+            let history = &mut state.positions.history;
+            (history.last_write, history.knows_surrogates) = (None, false);
+        }
+        if foreign == Foreign::Restore {
             let positions = &mut state.positions;
             positions.doubted_streams = positions.streams.keys().cloned().collect();
             positions.keys_doubted = positions.kind.is_some();
@@ -102,8 +106,9 @@ impl State {
     }
 
     pub(crate) fn forget_keys(&mut self) {
-        let Positions { streams, doubted_streams, .. } = std::mem::take(self).positions;
-        self.positions = Positions { streams, doubted_streams, ..Positions::default() };
+        let Positions { streams, doubted_streams, history, .. } = std::mem::take(self).positions;
+        let history = History { snapshot_time: None, last_write: None, ..history };
+        self.positions = Positions { streams, doubted_streams, history, ..Positions::default() };
     }
 
     /// Writes the state for `next`, and gives the action that points to it.
@@ -120,20 +125,34 @@ impl State {
     }
 }
 
-/// RESTORE brings old rows back but leaves `txn` actions alone.
-fn was_restored_since(stored: &Stored, view: &View) -> Result<bool> {
+/// The worst that other engines have done to the rows.
+#[derive(PartialEq)]
+enum Foreign {
+    None,
+    Change,
+    /// It brings old rows back, but leaves `txn` actions alone.
+    Restore,
+}
+
+fn foreign_writes_since(stored: &Stored, view: &View) -> Result<Foreign> {
+    let mut foreign = Foreign::None;
     for version in (stored.version + 1..view.snapshot.next_version).rev() {
         match view.table.log.entry(version)? {
-            Some((entry, _)) if entry.operation() == "RESTORE" => return Ok(true),
+            Some((entry, _)) if entry.operation() == "RESTORE" => return Ok(Foreign::Restore),
+            Some((entry, _)) if entry.changes_rows() => foreign = Foreign::Change,
             Some(_) => {}
             None => {
                 // The entries have expired. Of all operations, only a restore (or a bare delete)
                 // changes the files without adding a new one.
                 let has_new_file =
                     view.files.iter().any(|file| file.add.modification_time > stored.written_at);
-                return Ok(!has_new_file && hash_files(&view.snapshot) != stored.files);
+                return Ok(match hash_files(&view.snapshot) != stored.files {
+                    true if has_new_file => Foreign::Change,
+                    true => Foreign::Restore,
+                    false => foreign,
+                });
             }
         }
     }
-    Ok(false)
+    Ok(foreign)
 }

@@ -15,6 +15,7 @@ use crate::data::fetch::fetch;
 use crate::data::scan::{Chunk, scan};
 use crate::index::Lookup;
 use crate::runs::Entries;
+use crate::shaped::Findings;
 use crate::state::{KeyPositions, State};
 use crate::view::View;
 
@@ -36,7 +37,7 @@ pub struct Checked {
 }
 
 impl Version {
-    /// Reads every file, and verifies the rows, the index, the uniqueness of keys and the positions.
+    /// Reads every file, and verifies the rows, the index, the keys, the shape and the positions.
     pub fn check(&self, memory: usize) -> Result<Checked> {
         let view = &self.0;
         let mut checked =
@@ -90,8 +91,11 @@ fn check_file(view: &Arc<View>, file: usize, digest: &mut Digest, memory: usize)
         return Err(damage(format!("{path} does not have the rows that the log says")));
     }
     let entries = |chunk: Chunk| {
-        let key_columns: Vec<ArrayRef> =
-            layout.key.iter().map(|&column| chunk.columns[column].clone()).collect();
+        let key_columns: Vec<ArrayRef> = layout
+            .index_columns()
+            .into_iter()
+            .map(|column| chunk.columns[column].clone())
+            .collect();
         let (keys, fingerprints) =
             (Keys::encode(&key_columns)?, fingerprints(&layout.stable_names, &chunk.columns)?);
         let live = (chunk.first_row..).zip(0..chunk.rows()).filter(|(row, _)| !mask.contains(*row));
@@ -111,51 +115,85 @@ fn check_file(view: &Arc<View>, file: usize, digest: &mut Digest, memory: usize)
 }
 
 fn check_index(view: &Arc<View>, lookup: &Lookup, in_files: Digest) -> Result<()> {
-    let (in_index, doubled) = survey_keys(view, lookup)?;
-    if in_index != in_files {
+    let survey = survey_keys(view, lookup)?;
+    if survey.digest != in_files {
         return Err(damage("the index does not match the data files".into())
             .with_remedy("a data file has changed since it was written; if it is right as it is, delete _rowtide/index"));
     }
-    doubled.map_or(Ok(()), |doubled| {
-        Err(damage(doubled).with_remedy("a write to such a key leaves it one row"))
+    if let Some(doubled) = survey.doubled {
+        return Err(damage(doubled).with_remedy("a write to such a key leaves it one row"));
+    }
+    survey.shape.describe(view)?.map_or(Ok(()), |faults| {
+        Err(damage(faults).with_remedy(
+            "another engine has changed them; mend them there, or restore a version from before",
+        ))
     })
 }
 
-/// Says which keys have several rows or are NULL, if any.
-pub(crate) fn doubled_keys(view: &Arc<View>, lookup: &Lookup) -> Result<Option<String>> {
-    Ok(survey_keys(view, lookup)?.1)
+/// Refuses rows that were not written by the rules of the table's key and shape, unless they keep them.
+pub(crate) fn require_sound_keys(view: &Arc<View>, lookup: &Lookup, action: &str) -> Result<()> {
+    let survey = survey_keys(view, lookup)?;
+    let refuse = |why: String, remedy: &str| {
+        Err(ErrorKind::Refused
+            .error(format!("cannot {action} {}: {why}", view.table.name))
+            .with_remedy(remedy))
+    };
+    if let Some(doubled) = survey.doubled {
+        return refuse(
+            doubled,
+            "choose a key that tells the rows apart, or remove the extra rows first",
+        );
+    }
+    if let Some(end) = survey.shape.likely_open_end() {
+        return refuse(
+            format!("no period is open, and some end on {end}"),
+            &format!("if that stands for no end, pass --open-end {end}"),
+        );
+    }
+    survey.shape.describe(view)?.map_or(Ok(()), |faults| {
+        refuse(faults, "check --key and the shape's options, or mend the rows first")
+    })
 }
 
-fn survey_keys(view: &Arc<View>, lookup: &Lookup) -> Result<(Digest, Option<String>)> {
+struct Survey {
+    digest: Digest,
+    /// The keys that have several rows or are NULL, if any.
+    doubled: Option<String>,
+    shape: Findings,
+}
+
+fn survey_keys(view: &Arc<View>, lookup: &Lookup) -> Result<Survey> {
     let layout = &view.definition.layout;
     let nulls: Vec<ArrayRef> =
         layout.key.iter().map(|&column| new_null_array(layout.data_type(column), 1)).collect();
     let null_key = Keys::encode(&nulls)?;
-    let look = |Entries { keys, values }: Entries| {
+    let look = |entries: Entries| {
+        let audit =
+            (!layout.own.is_empty()).then(|| Findings::audit(view, &entries)).transpose()?;
+        let Entries { keys, values } = entries;
         let hashes: Vec<u64> = keys
             .iter()
             .zip(&values)
             .map(|(key, &[row, fingerprint])| hash_entry(key, RowId(row), fingerprint))
             .collect();
         let (keys, spans) = keys.distinct();
-        let bad = spans
-            .iter()
-            .zip(keys.iter())
-            .filter(|(span, key)| span.len() > 1 || *key == null_key.get(0));
-        Ok((
-            hashes,
-            bad.map(|(span, _)| (RowId(values[span.start][0]), span.len())).collect::<Vec<_>>(),
-        ))
+        let bad = spans.iter().zip(keys.iter()).filter(|(span, key)| {
+            (span.len() > 1 && audit.is_none()) || key.starts_with(null_key.get(0))
+        });
+        let bad: Vec<_> = bad.map(|(span, _)| (RowId(values[span.start][0]), span.len())).collect();
+        Ok((hashes, bad, audit))
     };
+    let mut shape = Findings::default();
     let (mut digest, mut count, mut examples) = (Digest::default(), 0, Vec::new());
-    lookup.for_each(look, |(hashes, bad)| {
+    lookup.for_each(look, |(hashes, bad, audit)| {
+        shape.add(audit.unwrap_or_default());
         digest.add(&hashes);
         count += bad.len();
         examples.extend(bad.into_iter().take(EXAMPLES - examples.len()));
         Ok(())
     })?;
     if count == 0 {
-        return Ok((digest, None));
+        return Ok(Survey { digest, doubled: None, shape });
     }
     let ids: Vec<RowId> = examples.iter().map(|(row, _)| *row).collect();
     let rows = RecordBatch::try_new(
@@ -168,14 +206,9 @@ fn survey_keys(view: &Arc<View>, lookup: &Lookup) -> Result<(Digest, Option<Stri
         .map(|(at, (_, copies))| format!("{} ({copies} rows)", layout.describe_key(&rows, at)))
         .collect();
     let keys = if count == 1 { "1 key is".into() } else { format!("{count} keys are") };
-    Ok((
-        digest,
-        Some(format!(
-            "{keys} duplicated or NULL: {}{}",
-            examples.join("; "),
-            if count > EXAMPLES { "; ..." } else { "" }
-        )),
-    ))
+    let more = if count > EXAMPLES { "; ..." } else { "" };
+    let doubled = Some(format!("{keys} duplicated or NULL: {}{more}", examples.join("; ")));
+    Ok(Survey { digest, doubled, shape })
 }
 
 /// Readers find the newest version by listing the log, so it must have no gap after this version's checkpoint.

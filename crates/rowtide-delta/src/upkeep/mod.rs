@@ -13,7 +13,7 @@ use rowtide_core::Result;
 use serde::Serialize;
 
 pub use check::Checked;
-pub(crate) use check::doubled_keys;
+pub(crate) use check::require_sound_keys;
 pub use vacuum::{DEFAULT_RETENTION, Vacuumed};
 
 use self::plan::Effort;

@@ -10,6 +10,7 @@ use crate::data::masks::{Mask, MaskFile};
 use crate::definition::Definition;
 use crate::log::actions::{Add, Entry};
 use crate::log::queue::Turn;
+use crate::log::snapshot::decode_path;
 use crate::state::{APP_ID, State};
 use crate::store::Uncommitted;
 use crate::view::View;
@@ -61,6 +62,25 @@ impl Draft {
         }
         self.masked = files;
         Ok(())
+    }
+
+    /// The table with the draft's definition and whole files, to look at before the commit.
+    pub(crate) fn preview(&self) -> Result<Arc<View>> {
+        let mut snapshot = (*self.base.snapshot).clone();
+        for &file in &self.removed {
+            snapshot.files.remove(&*decode_path(&self.base.files[file].add.path));
+        }
+        snapshot.files.extend(
+            self.added.iter().map(|(file, _)| (file.path.clone(), Arc::new(file.add.clone()))),
+        );
+        let view = View::new(
+            &self.base.table,
+            Arc::new(snapshot),
+            self.definition.clone(),
+            &self.base.known_masks(),
+        )?;
+        self.added.iter().for_each(|(file, mask)| view.assume_mask(&file.path, mask));
+        Ok(view)
     }
 
     /// The new version, or `None` if another writer came first.

@@ -45,6 +45,8 @@ pub struct Writer {
     table: Table,
     intent: Intent,
     options: WriteOptions,
+    /// Whether the rows come with their generated values, which must then be checked.
+    is_importing: bool,
     /// The version that the present attempt builds on.
     base: Arc<Mutex<Option<Arc<View>>>>,
 }
@@ -58,7 +60,13 @@ impl Target for Writer {
 
 impl Writer {
     pub(crate) fn new(table: &Table, intent: Intent, options: WriteOptions) -> Self {
-        Self { table: table.clone(), intent, options, base: Arc::default() }
+        Self { table: table.clone(), intent, options, is_importing: false, base: Arc::default() }
+    }
+
+    /// Makes a load refuse rows that break the invariants of the table's shape.
+    #[must_use]
+    pub fn importing(self) -> Self {
+        Self { is_importing: true, ..self }
     }
 
     pub(crate) fn base(&self) -> Option<Arc<View>> {

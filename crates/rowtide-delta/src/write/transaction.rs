@@ -3,12 +3,15 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, AsArray};
+use arrow::compute::{cast, max};
+use arrow::datatypes::{DataType, Int64Type};
+use rowtide_core::driver::workers;
 use rowtide_core::names::shell_word;
 use rowtide_core::target::{
     Commit, Edits, Found, Positions, Remembered, Repeats, RowId, Transaction,
 };
-use rowtide_core::{Counts, Error, ErrorKind, Keys, Layout, Result, RowSet};
+use rowtide_core::{Counts, Error, ErrorKind, Keys, Layout, Result, RowSet, parallel};
 
 use super::draft::Draft;
 use super::retired::Retired;
@@ -16,11 +19,14 @@ use super::staged::{Files, Staged};
 use super::{Intent, LOAD, Writer};
 use crate::data::fetch::fetch;
 use crate::data::masks::Mask;
+use crate::data::scan::{Chunk, scan};
 use crate::definition::{Definition, Design};
 use crate::index::Lookup;
 use crate::log::queue::Turn;
+use crate::shaped::own_columns;
 use crate::state::{KeyPositions, NewPositions, State};
 use crate::store::Uncommitted;
+use crate::upkeep::require_sound_keys;
 use crate::view::View;
 use crate::{lock, log};
 
@@ -147,9 +153,17 @@ impl DeltaTransaction {
         };
         draft.output = Uncommitted::new(&base.table.store, self.dry_run);
         let is_redefined = Some(&self.definition.metadata) != base.snapshot.metadata.as_ref();
-        let is_same_again = self.survivors.as_ref().is_some_and(Vec::is_empty)
-            && !is_redefined
-            && has_these_rows(&base, files, self.writer.options.memory)?;
+        let is_reload = self.survivors.as_ref().is_some_and(Vec::is_empty) && !is_redefined;
+        // Generated values differ from one attempt to the next, so it is the input that tells.
+        let last_write = self.state.positions.history.last_write;
+        let is_retry = is_reload
+            && last_write.is_some()
+            && last_write == self.base_state.positions.history.last_write
+            && matches!(self.writer.intent, Intent::Create(_) | Intent::Overwrite { .. });
+        if is_retry {
+            return Ok(None);
+        }
+        let is_same_again = is_reload && has_these_rows(&base, files, self.writer.options.memory)?;
         if !is_same_again {
             match &mut self.survivors {
                 None => draft.mask_rows(retired.finish()?)?,
@@ -183,6 +197,14 @@ impl DeltaTransaction {
         let changes_rows = removes_rows || !draft.added.is_empty();
         if matches!(self.writer.intent, Intent::Create(_)) && base.snapshot.version().is_some() {
             return if changes_rows { Err(already_exists(&base)) } else { Ok(None) };
+        }
+        if self.writer.is_importing && !self.dry_run {
+            let view = draft.preview()?;
+            require_sound_keys(
+                &view,
+                &Lookup::new(&view, self.writer.options.memory, false),
+                "load",
+            )?;
         }
 
         let mut state = self.state.clone();
@@ -251,6 +273,35 @@ impl Transaction for DeltaTransaction {
             found.retain(|found| survivors.binary_search(&found.row).is_ok());
         }
         Ok(found)
+    }
+
+    fn find_versions(&self, keys: &Keys) -> Result<(Vec<Found>, Vec<ArrayRef>)> {
+        let (mut found, mut rests): (Vec<Found>, Keys) = Default::default();
+        if !self.survivors.as_ref().is_some_and(Vec::is_empty) {
+            (found, rests) =
+                self.lookup.find_with_rests(keys).map_err(outrun(&self.writer, &self.base))?;
+        }
+        if let Some(survivors) = &self.survivors {
+            let left =
+                (0..).zip(found).filter(|(_, own)| survivors.binary_search(&own.row).is_ok());
+            let kept: Vec<u32>;
+            (kept, found) = left.unzip();
+            rests = rests.take(&kept);
+        }
+        Ok((found, own_columns(self.layout(), &rests)?))
+    }
+
+    fn greatest(&self, column: usize) -> Result<Option<i64>> {
+        let in_chunk = |chunk: Chunk| {
+            Ok(max(cast(&chunk.columns[0], &DataType::Int64)?.as_primitive::<Int64Type>()))
+        };
+        let (chunks, mut greatest) =
+            (scan(&self.base, self.base.all_files(), vec![column], in_chunk), None);
+        let scanned = parallel::in_order(workers(self.writer.options.memory), chunks, |own| {
+            greatest = greatest.max(own);
+            Ok(())
+        });
+        scanned.map(|()| greatest).map_err(outrun(&self.writer, &self.base))
     }
 
     fn find_groups(&self, columns: &[usize], values: &Keys) -> Result<Vec<Found>> {

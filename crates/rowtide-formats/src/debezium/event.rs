@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::str::FromStr;
 
 use itertools::Itertools;
+use rowtide_core::Time;
 
 use crate::text::json::not_an_object;
 use crate::values::Form;
@@ -77,6 +78,12 @@ pub(super) struct Origin {
 }
 
 impl Event<'_> {
+    /// When the source made the change. The envelope's own time is only when it was passed on.
+    pub(super) fn time(&self) -> Option<Time> {
+        let millis = || self.source.number::<i64>("ts_ms")?.checked_mul(1000);
+        self.source.number("ts_us").or_else(millis).filter(|&time| time > 0).map(Time)
+    }
+
     pub(super) fn origin(&self) -> Option<Origin> {
         let parts = ["db", "keyspace", "schema", "table"].map(|part| self.source.text(part));
         let table = parts.into_iter().flatten().filter(|part| !part.is_empty()).join(".");

@@ -22,7 +22,7 @@ use itertools::Itertools;
 use rowtide_core::Result;
 use rowtide_core::names::find_name;
 use rowtide_core::source::{
-    DEBEZIUM_OP, DEBEZIUM_POSITION, DialectName, RowSource, Tasks, WantedColumn,
+    DEBEZIUM_OP, DEBEZIUM_POSITION, DEBEZIUM_TIME, DialectName, RowSource, Tasks, WantedColumn,
 };
 
 use self::encoding::Encoding;
@@ -65,6 +65,7 @@ pub(crate) fn open(
     names.push(DEBEZIUM_OP.into());
     let origin = survey.origin.as_ref().filter(|_| survey.has_positions);
     names.extend(origin.map(|origin| format!("{DEBEZIUM_POSITION}{}", origin.connector)));
+    names.extend(survey.has_times.then(|| DEBEZIUM_TIME.into()));
     let events = Events { json, survey, columns, key, width: names.len() };
     source(events, names, Rules::new(options, Habit::AlwaysPoint))
 }
@@ -72,7 +73,7 @@ pub(crate) fn open(
 struct Events {
     json: Json,
     survey: Survey,
-    /// The row's columns. The op and the position follow them.
+    /// The row's columns. The op, the position and the time follow them.
     columns: IndexSet<String>,
     key: Vec<usize>,
     width: usize,

@@ -23,6 +23,7 @@ struct Image<'a> {
 struct Change<'a> {
     op: &'static str,
     position: Option<String>,
+    time: Option<String>,
     row: Image<'a>,
     /// The old row of an update that changes the key.
     moved_from: Option<Image<'a>>,
@@ -47,7 +48,16 @@ impl Events {
             for (mark, op, image) in old.chain([(last_mark, change.op, &change.row)]) {
                 let own = [op].into_iter().chain(change.position.as_deref());
                 let own = own.map(|text| Cell { text, form: Form::String });
-                let cells = image.values.iter().map(Value::cell).chain(own);
+                let time = change
+                    .time
+                    .as_deref()
+                    .map_or(Cell::NULL, |text| Cell { text, form: Form::String });
+                let cells = image
+                    .values
+                    .iter()
+                    .map(Value::cell)
+                    .chain(own)
+                    .chain(self.survey.has_times.then_some(time));
                 grid.spans.extend(cells.map(|cell| Span::within(text, &mut tail, cell)));
                 grid.marks.push(mark);
             }
@@ -79,6 +89,7 @@ impl Events {
         Ok(Some(Change {
             op: if is_upsert && row.has_placeholder { "amend" } else { event.action.code() },
             position: self.position(&event)?,
+            time: event.time().map(|time| time.to_string()),
             moved_from: before.filter(|before| self.has_other_key(before, &row)),
             row,
         }))

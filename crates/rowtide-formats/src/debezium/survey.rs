@@ -25,6 +25,7 @@ pub(crate) struct Survey {
     stranger: Option<(u64, Origin)>,
     first_mark: u64,
     pub(super) has_positions: bool,
+    pub(super) has_times: bool,
     pub(super) columns: IndexMap<String, Column>,
 }
 
@@ -77,6 +78,7 @@ impl Survey {
                     }
                     survey.is_debezium |= event.source.text("connector").is_some()
                         || event.source.text("table").and(event.after.or(event.before)).is_some();
+                    survey.has_times |= event.time().is_some();
                     survey.has_positions |= claims_position(&event);
                     event.origin().into_iter().for_each(|own| survey.observe_origin(mark, own));
                 }
@@ -124,6 +126,7 @@ impl Survey {
     fn merge(&mut self, later: Self) {
         self.is_debezium |= later.is_debezium;
         self.has_positions |= later.has_positions;
+        self.has_times |= later.has_times;
         let first = later.origin.map(|origin| (later.first_mark, origin));
         for (mark, origin) in first.into_iter().chain(later.stranger) {
             self.observe_origin(mark, origin);

@@ -6,9 +6,10 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::{ArgGroup, Args, Parser, Subcommand};
 use humantime::parse_duration;
-use rowtide::Format;
+use rowtide::{Format, Time};
 
 use crate::input_args::{InputArgs, ReadArgs, parsed};
+use crate::shape_args::ShapeArgs;
 
 /// Keeps huge tables up to date at the cost of the change, not the cost of the table.
 #[derive(Parser)]
@@ -26,7 +27,7 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     /// Make a table from files, or replace all of its rows
     #[command(after_help = "Example:\n  rowtide load customers.csv --into lake/customers --key id")]
-    Load(Load),
+    Load(Box<Load>),
     /// Apply inserts, updates and deletes as one commit
     #[command(after_help = "Example:\n  rowtide apply changes.csv --into lake/customers")]
     Apply(Apply),
@@ -119,9 +120,6 @@ pub(crate) struct Load {
     /// The columns to partition the files by
     #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
     pub(crate) partition_by: Vec<String>,
-    /// How the table keeps its rows
-    #[arg(long, default_value = "current", value_parser = ["current"])]
-    shape: String,
     /// Replace the rows of a table that exists
     #[arg(long)]
     pub(crate) overwrite: bool,
@@ -133,12 +131,20 @@ pub(crate) struct Load {
     pub(crate) retain: Option<Duration>,
     #[command(flatten)]
     pub(crate) write: Apply,
+    #[command(flatten)]
+    pub(crate) shape: ShapeArgs,
 }
 
 #[derive(Args)]
 pub(crate) struct Export {
     /// The table's path or URL, with @VERSION or @TIME for an older version
     pub(crate) table: String,
+    /// Only each key's present row, without the generated columns
+    #[arg(long)]
+    pub(crate) current: bool,
+    /// Only each key's row at this time of its history, without the generated columns
+    #[arg(long, value_name = "TIME", value_parser = parsed::<Time>, conflicts_with = "current")]
+    pub(crate) valid_at: Option<Time>,
     #[command(flatten)]
     pub(crate) out: Output,
 }
@@ -300,6 +306,8 @@ pub(crate) struct Adopt {
     pub(crate) yes: bool,
     #[command(flatten)]
     pub(crate) effect: Effect,
+    #[command(flatten)]
+    pub(crate) shape: ShapeArgs,
 }
 
 #[derive(Args)]

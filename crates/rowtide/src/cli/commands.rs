@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rowtide::{
     Adoption, Alteration, At, Counts, DiffOptions, ErrorKind, Format, Input, LoadOptions, OpColumn,
-    Result, Summary, Table, WriteOptions, split_version,
+    Result, Selection, Summary, Table, When, WriteOptions, split_version,
 };
 
 use serde_json::json;
@@ -84,6 +84,7 @@ pub(crate) fn run(cli: Cli) -> Result<bool> {
             let load = LoadOptions {
                 key,
                 partition_by,
+                shape: args.shape.resolve(),
                 overwrite: args.overwrite,
                 allow_mass_delete: args.allow_mass_delete,
                 retain: args.retain,
@@ -95,10 +96,14 @@ pub(crate) fn run(cli: Cli) -> Result<bool> {
         }
         Command::Export(args) => {
             let (table, at) = to_read(&args.table)?;
+            let at = Selection {
+                at,
+                when: args.valid_at.map(When::At).or(args.current.then_some(When::Current)),
+            };
             put_out(
                 args.out,
-                |format, out| table.export(at, format, out),
-                |format, path| table.export_file(at, format, path),
+                |format, out| table.export(at.clone(), format, out),
+                |format, path| table.export_file(at.clone(), format, path),
             )
         }
         Command::Info(args) => to_read(&args.table)
@@ -127,6 +132,7 @@ pub(crate) fn run(cli: Cli) -> Result<bool> {
         Command::Adopt(args) => {
             let adoption = Adoption {
                 key: args.key,
+                shape: args.shape.resolve(),
                 op_column: args.op_column.as_deref().map(OpColumn::from),
                 retain: args.retain,
             };

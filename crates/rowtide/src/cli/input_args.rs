@@ -7,7 +7,7 @@ use clap::Args;
 use rowtide::arrow::datatypes::DataType;
 use rowtide::{
     DateOrder, DecimalMark, Dialect, Error, ErrorKind, Format, OpColumn, ReadOptions, Rejects,
-    Result, WriteOptions, types,
+    Result, Time, WriteOptions, types,
 };
 
 const CHANGES: &str = "Changes";
@@ -25,6 +25,12 @@ pub(crate) struct InputArgs {
     /// For each key, the change with the highest value in these columns wins, now and later
     #[arg(long, value_name = "COLUMNS", value_delimiter = ',', help_heading = CHANGES)]
     sequence_by: Vec<String>,
+    /// For a table with history, when the changes took effect [default: the dialect's time, or now]
+    #[arg(long, value_name = "TIME", value_parser = parsed::<Time>, help_heading = CHANGES)]
+    effective_at: Option<Time>,
+    /// For a table with history, the input column with each change's time
+    #[arg(long, value_name = "NAME", help_heading = CHANGES)]
+    effective_column: Option<String>,
     /// The name of the stream that this input belongs to
     #[arg(long, value_name = "NAME", requires = "position", help_heading = CHANGES)]
     stream: Option<String>,
@@ -93,6 +99,8 @@ impl InputArgs {
             op_column: self.op_column.as_deref().map(OpColumn::from),
             dialect: self.dialect,
             sequence_by: self.sequence_by,
+            effective_at: self.effective_at,
+            effective_column: self.effective_column,
             stream: self.stream.zip(self.position),
             rejects: self.rejects.map(|file| Rejects { file, max: self.max_rejects }),
             ..self.read.resolve()?

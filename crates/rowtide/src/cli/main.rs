@@ -4,6 +4,7 @@ mod args;
 mod commands;
 mod input_args;
 mod report;
+mod shape_args;
 mod terminal;
 
 use std::error::Error as _;

@@ -7,8 +7,9 @@ use indicatif::HumanCount;
 use itertools::Itertools;
 use rowtide::{
     Adopted, Checked, CommitRecord, Copied, Counts, DifferenceSummary, Dropped, ErrorKind, Info,
-    Optimized, Result, Summary, Vacuumed,
+    OnDelete, Optimized, Result, Shape, Summary, Vacuumed,
 };
+use rowtide_core::names::shell_word;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -150,9 +151,10 @@ impl Outcome for Altered {
 impl Outcome for Adopted {
     fn describe(&self, dry_run: bool) -> String {
         let line = format!(
-            "{}: {}, each with its own key.",
+            "{}: {}{}.",
             heading(self.version, self.changed, dry_run),
-            count(self.rows, "row")
+            count(self.rows, "row"),
+            if self.keeps_history { " of sound history" } else { ", each with its own key" }
         );
         // Otherwise they were shown before the question.
         [&line].into_iter().chain(self.effects.iter().filter(|_| dry_run)).join("\n")
@@ -210,6 +212,21 @@ fn aligned(rows: &[Vec<String>]) -> String {
     rows.iter().map(line).join("\n")
 }
 
+/// The shape in the words of its options.
+fn describe_shape(shape: &Shape) -> String {
+    let names = shape.columns.iter().map(|(role, name)| (role.option(), Some(name.clone())));
+    let others = [
+        ("--open-end", shape.open_end.map(|end| end.to_string())),
+        ("--track", shape.track.as_ref().map(|track| track.join(","))),
+        ("--measures", Some(shape.measures.join(",")).filter(|names| !names.is_empty())),
+        ("--on-delete", (shape.on_delete == OnDelete::Purge).then(|| "purge".into())),
+    ];
+    let options = names
+        .chain(others)
+        .filter_map(|(option, value)| Some(format!(" {option} {}", shell_word(&value?))));
+    shape.kind.as_str().to_owned() + &options.collect::<String>()
+}
+
 pub(crate) fn info(info: &Info) -> String {
     let list = |names: &[String]| (!names.is_empty()).then(|| names.join(", "));
     let streams: Vec<String> =
@@ -218,6 +235,8 @@ pub(crate) fn info(info: &Info) -> String {
         ("version", Some(format!("{}, committed {}", info.version, info.time))),
         ("rows", Some(HumanCount(info.rows).to_string())),
         ("key", list(&info.key).or(Some("none".into()))),
+        ("shape", Some(describe_shape(&info.shape)).filter(|_| info.shape != Shape::default())),
+        ("last snapshot", info.snapshot_time.map(|time| time.to_string())),
         ("partitions", list(&info.partition_by)),
         (
             "data",

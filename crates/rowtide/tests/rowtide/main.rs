@@ -6,6 +6,7 @@ mod cost;
 mod crashes;
 mod faults;
 mod faulty_store;
+mod history;
 mod index_damage;
 mod model;
 mod order;

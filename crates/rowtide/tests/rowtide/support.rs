@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use rowtide::arrow::util::display::{ArrayFormatter, FormatOptions};
-use rowtide::{At, Input, LoadOptions, Summary, Table, WriteOptions};
+use rowtide::{At, Input, LoadOptions, Selection, Summary, Table, WriteOptions};
 
 pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_rowtide");
 
@@ -40,7 +40,7 @@ pub(crate) fn lines(header: &str, lines: impl IntoIterator<Item = String>) -> St
 }
 
 /// The rows, each with commas between its values and nothing for NULL, sorted.
-pub(crate) fn rows_at(table: &Table, at: At) -> Vec<String> {
+pub(crate) fn rows_at(table: &Table, at: impl Into<Selection>) -> Vec<String> {
     let (mut rows, options) = (Vec::new(), FormatOptions::default());
     for batch in table.batches(at).unwrap().map(Result::unwrap) {
         let columns: Vec<_> = batch

@@ -88,7 +88,7 @@ impl Diff<'_> {
         require_snapshot(&old)?;
         let entries = |(changes, share): (Changes, f64)| {
             write.progress.advance(changes.len() as u64, share);
-            let fingerprints = fingerprints_without(layout, &changes, ignored)?;
+            let fingerprints = fingerprints_without(layout, &changes.0, ignored)?;
             let values = changes
                 .origins()
                 .iter()

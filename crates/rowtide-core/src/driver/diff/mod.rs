@@ -48,7 +48,7 @@ impl Diff<'_> {
         write: &Write,
         emit: &mut dyn FnMut(RecordBatch, Vec<Op>) -> Result<()>,
     ) -> Result<Counts> {
-        let ignored = write.ignored_columns(self.layout)?;
+        let ignored = write.ignored_columns(self.new, self.layout)?;
         let Leftovers { rows, cancelled } = match self.cancel_side_by_side(&ignored, write)? {
             Some(leftovers) => leftovers,
             None => self.cancel_indexed(index, &ignored, write)?,
@@ -71,7 +71,7 @@ impl Diff<'_> {
     /// Makes one change of each key's old and new row.
     fn pair(&self, piece: &Piece, ignored: &[usize]) -> Result<(RecordBatch, Vec<Op>, Counts)> {
         let (layout, changes) = (self.layout, &piece.changes);
-        let fingerprints = fingerprints_without(layout, changes, ignored)?;
+        let fingerprints = fingerprints_without(layout, &changes.0, ignored)?;
         let (mut rows, mut ops, mut counts) = (Vec::new(), Vec::new(), Counts::default());
         for span in &piece.spans {
             let only_row = |source, is_old| {

@@ -59,7 +59,7 @@ impl Diff<'_> {
         let hash = |(changes, share): (Changes, f64)| {
             let keys = Keys::encode(&layout.key_columns(&changes.0))?;
             let is_ascending = keys.iter().is_sorted_by(|a, b| Keys::compare(a, b).is_lt());
-            let fingerprints = fingerprints_without(layout, &changes, ignored)?;
+            let fingerprints = fingerprints_without(layout, &changes.0, ignored)?;
             Ok(Batch { changes, keys, fingerprints, is_ascending, share })
         };
         let (old, new) = (mapped(self.old, layout, &hash)?, mapped(self.new, layout, &hash)?);
@@ -207,8 +207,8 @@ impl Walk<'_> {
             return Ok(());
         }
         let left = Changes(batches::filter(&changes.0, rows)?).expanded(self.layout)?;
-        for &origin in left.origins().iter().filter(|_| op.removes()) {
-            self.old_left.insert(RowId(origin));
+        if op.removes() {
+            self.old_left.extend(left.origins().iter().copied().map(RowId));
         }
         self.leftovers.rows.push(left.recast(
             self.layout,

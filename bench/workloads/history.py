@@ -1,0 +1,141 @@
+"""Shapes with history: a dimension of 100M customers, and a ledger of their balances."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import duckdb
+
+from .. import data
+from ..data import Dataset, from_query, literal
+from ..engines import DuckDB, Rowtide, Run
+from ..harness import Harness, median, settle
+from ..report import Report, amount, duration
+
+LOADED, CHANGED, OPEN_END = "2020-01-01", "2025-01-01", "4000-12-31"
+VALUES = ("name", "address1", "address2", "city", "state", "zip")
+BUSY_KEY_VERSIONS = 10_000
+
+
+class Shaped(Rowtide):
+    def __init__(self, build: Path, options: Sequence[str]) -> None:
+        super().__init__(build)
+        self.options = options
+
+    def load(self, rows: Path, table: Path, key: tuple[str, ...]) -> Run:
+        design = ["--key", "id", *self.options, "--effective-at", LOADED]
+        return self.run("load", rows, "--into", table, *design)
+
+    def apply(self, batch: Path, table: Path, key: tuple[str, ...]) -> Run:
+        return self.run("apply", batch, "--into", table, "--effective-at", CHANGED)
+
+
+def _differs(columns: Sequence[str]) -> str:
+    return " or ".join(f"t.{column} is distinct from b.{column}" for column in columns)
+
+
+class DuckDBDimension(DuckDB):
+    """A join for the changed rows, an UPDATE of their end, and an INSERT."""
+
+    def load(self, rows: Path, table: Path, key: tuple[str, ...]) -> Run:
+        period = f"date '{LOADED}' as valid_from, date '{OPEN_END}' as valid_to"
+        return self.execute(table, f"create table t as select *, {period} from {literal(rows)}")
+
+    def apply(self, batch: Path, table: Path, key: tuple[str, ...]) -> Run:
+        is_open = f"t.valid_to = date '{OPEN_END}'"
+        return self.execute(
+            table,
+            f"""create temp table changed as
+                    select b.* from t join {literal(batch)} b using (id)
+                    where {is_open} and ({_differs(VALUES)});
+                begin;
+                update t set valid_to = date '{CHANGED}' from changed b
+                    where t.id = b.id and {is_open};
+                insert into t select *, date '{CHANGED}', date '{OPEN_END}' from changed;
+                commit""",
+        )
+
+
+class DuckDBLedger(DuckDB):
+    """One join for each key's newest posting, and one INSERT of both halves."""
+
+    def load(self, rows: Path, table: Path, key: tuple[str, ...]) -> Run:
+        first = f"1::bigint as rev, 1 as record_count, date '{LOADED}' as changed_at"
+        return self.execute(table, f"create table t as select *, {first} from {literal(rows)}")
+
+    def apply(self, batch: Path, table: Path, key: tuple[str, ...]) -> Run:
+        posted = f"date '{CHANGED}' as changed_at"
+        return self.execute(
+            table,
+            f"""create temp view b as from {literal(batch)};
+                create temp table old as
+                    select t.* from (
+                        from t semi join b using (id) qualify
+                        row_number() over (partition by id order by rev desc, record_count desc) = 1
+                    ) t join b using (id) where {_differs([*VALUES, "balance"])};
+                insert into t
+                    select * replace (
+                        -balance as balance, rev + 1 as rev, -1 as record_count, {posted}
+                    ) from old
+                    union all select b.*, rev + 1, 1, {posted} from b join old using (id)""",
+        )
+
+
+def _customers(harness: Harness) -> Dataset:
+    return data.customers(harness.folder / "data", harness.rows(100_000_000))
+
+
+def _moves(dataset: Dataset, size: int) -> Path:
+    query = f"""
+        select * replace ({dataset.update})
+        from (from {literal(dataset.rows)} using sample {size} rows (reservoir, {size}))
+        order by hash(id)"""
+    return from_query(dataset.rows.parent / f"{dataset.name}-1x{size}" / "0.parquet", query)
+
+
+def _race(
+    harness: Harness, report: Report, what: str, dataset: Dataset, ours: Shaped, peer: DuckDB
+) -> None:
+    for size in (1_000, 100_000):
+        batch = _moves(dataset, harness.rows(size))
+        report.race(f"{what}, {amount(size)}", harness.time_apply(dataset, batch, [ours, peer]))
+
+
+def scd2(harness: Harness, report: Report) -> None:
+    options = ["--shape", "scd2", "--open-end", OPEN_END, "--column-type", "valid_from=date"]
+    dataset, ours = _customers(harness), Shaped(harness.rowtide.binary.parent, options)
+    _race(harness, report, "SCD2 of 100M", dataset, ours, DuckDBDimension())
+
+    # One key moves every day, in a commit that the timed changes then follow.
+    batch, times = _moves(dataset, harness.rows(1_000)), []
+    [(busy_key,)] = duckdb.execute(f"select min(id) + 1 from {literal(batch)}").fetchall()
+    busy = from_query(
+        dataset.rows.with_stem(f"{dataset.name}-busy-{busy_key}"),
+        f"""select * exclude (n) replace ('Street ' || n as address1),
+                date '{LOADED}' + n::int as day
+            from {literal(dataset.rows)}, range(1, {BUSY_KEY_VERSIONS}) r(n) where id = {busy_key}""",
+    )
+    for _ in range(harness.repeats):
+        calm = ours.apply(batch, harness.fresh_copy(ours, dataset, batch), dataset.key)
+        table = harness.fresh_copy(ours, dataset, batch)
+        ours.run("apply", busy, "--into", table, "--effective-column", "day")
+        settle(table)
+        times.append((calm, ours.apply(batch, table, dataset.key)))
+    without, beside = (median(runs).seconds for runs in zip(*times, strict=True))
+    report.figure(
+        "SCD2 1k, without and beside a key of 10,000 versions",
+        f"{duration(without)} and {duration(beside)} ({beside / without:.2f}×)",
+    )
+
+
+def ledger(harness: Harness, report: Report) -> None:
+    base = _customers(harness)
+    balance = "((hash(id) % 1000000) / 100)::decimal(12,2) as balance"
+    rows = from_query(
+        base.rows.with_stem(f"{base.name}-balances"),
+        f"select *, {balance} from {literal(base.rows)}",
+    )
+    update = f"{base.update}, (balance + 1)::decimal(12,2) as balance"
+    dataset = Dataset(rows.stem, rows, base.key, update, base.insert)
+    options = ["--shape", "ledger", "--measures", "balance", "--column-type", "changed_at=date"]
+    ours = Shaped(harness.rowtide.binary.parent, options)
+    _race(harness, report, "ledger of 100M", dataset, ours, DuckDBLedger())

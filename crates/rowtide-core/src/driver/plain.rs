@@ -1,0 +1,226 @@
+//! A table as sources see it: without its generated columns, and with one row for each key.
+
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+
+use arrow::array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch};
+use arrow::compute::is_null;
+use arrow::compute::kernels::zip::zip;
+use itertools::Itertools;
+
+use super::Write;
+use crate::fingerprint::{fingerprints, share_of};
+use crate::shape::postings::{Posting, Values, assemble, from_numbers};
+use crate::shape::{Role, Versions, When};
+use crate::target::{Edits, Found, RowId, Transaction};
+use crate::{ErrorKind, Keys, Layout, Result, Time};
+
+/// One attempt's view of its transaction.
+pub(super) struct Plain<'a> {
+    pub(super) transaction: &'a mut (dyn Transaction + 'static),
+    pub(super) layout: Layout,
+    /// For each of the layout's columns, the stored one.
+    columns: Vec<usize>,
+    /// Whether there are generated columns to fill.
+    pub(super) is_shaped: bool,
+    /// The clock, which never goes back for one table.
+    now: i64,
+    /// The time of the changes that have none of their own.
+    pub(super) time: i64,
+    last_surrogate: AtomicI64,
+    has_written: AtomicBool,
+}
+
+impl<'a> Plain<'a> {
+    pub(super) fn new(
+        transaction: &'a mut (dyn Transaction + 'static),
+        write: &Write,
+    ) -> Result<Self> {
+        let stored = transaction.layout().clone();
+        let history = &transaction.positions()?.history;
+        let (now, last_surrogate) = (write.now.0.max(history.clock + 1), history.last_surrogate);
+        if let Some(time) = write.effective_at {
+            if !stored.shape.keeps_history() {
+                return Err(stored.no_history("--effective-at"));
+            }
+            stored.require_holdable(time, "--effective-at")?;
+        }
+        Ok(Self {
+            layout: stored.plain()?,
+            columns: stored.plain_columns(),
+            is_shaped: !stored.own.is_empty(),
+            now,
+            time: write
+                .effective_at
+                .map_or(now - now.rem_euclid(stored.time_step()), |time| time.0),
+            last_surrogate: last_surrogate.into(),
+            has_written: false.into(),
+            transaction,
+        })
+    }
+
+    /// For rows that bring their generated values with them.
+    pub(super) fn into_stored(self) -> Self {
+        let layout = self.stored().unshaped();
+        Self { columns: layout.plain_columns(), layout, is_shaped: false, ..self }
+    }
+
+    /// Makes sure that new surrogate keys are above those that other engines have stored.
+    pub(super) fn check_surrogates(&mut self) -> Result<()> {
+        if let Some(column) = self.stored().own_column(Role::SurrogateKey)
+            && !self.transaction.positions()?.history.knows_surrogates
+        {
+            self.last_surrogate
+                .fetch_max(self.transaction.greatest(column)?.unwrap_or(0), Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    pub(super) fn stored(&self) -> &Layout {
+        self.transaction.layout()
+    }
+
+    pub(super) fn keeps_history(&self) -> bool {
+        self.layout.shape.keeps_history()
+    }
+
+    pub(super) fn versions(&self, keys: &Keys) -> Result<Versions> {
+        let (found, own) = self.transaction.find_versions(keys)?;
+        Versions::new(self.stored(), keys.len(), &found, &own)
+    }
+
+    /// The newest rows of these ascending keys.
+    pub(super) fn find(&self, keys: &Keys) -> Result<Vec<Found>> {
+        Ok(match (self.is_shaped, self.keeps_history()) {
+            (false, _) => self.transaction.find(keys)?,
+            (true, false) => self.versions(keys)?.all.iter().map(|own| own.found).collect(),
+            (true, true) => self.versions(keys)?.states(When::Current).collect(),
+        })
+    }
+
+    pub(super) fn find_groups(&self, columns: &[usize], values: &Keys) -> Result<Vec<Found>> {
+        self.transaction.find_groups(&self.stored_columns(columns), values)
+    }
+
+    pub(super) fn fetch(&self, rows: &[RowId], columns: &[usize]) -> Result<Vec<ArrayRef>> {
+        self.transaction.fetch(rows, &self.stored_columns(columns))
+    }
+
+    fn stored_columns(&self, columns: &[usize]) -> Vec<usize> {
+        columns.iter().map(|&column| self.columns[column]).collect()
+    }
+
+    /// The edits that store `postings`, whose values are `plain`.
+    pub(super) fn post(
+        &self,
+        plain: &RecordBatch,
+        postings: &[Posting],
+        surrogate_keys: impl Fn(usize) -> Option<i64>,
+    ) -> Result<Edits> {
+        let rows = assemble(self.stored(), plain, postings, surrogate_keys, self.now)?;
+        let fingerprints = fingerprints(&self.stored().stable_names, rows.columns())?;
+        Ok(Edits::inserts(rows, fingerprints))
+    }
+
+    /// Gives plain rows the generated columns of a key's first or only row.
+    pub(super) fn shaped(&self, edits: Edits) -> Result<Edits> {
+        if !self.is_shaped {
+            return Ok(edits);
+        }
+        let mut postings = (0..edits.rows.num_rows())
+            .map(|row| Posting::first(Values::Sent(row), self.time))
+            .collect_vec();
+        edits
+            .updates
+            .iter()
+            .enumerate()
+            .for_each(|(at, (row, _))| postings[*row as usize].replaces = Some(at));
+        let old_rows = edits.updates.iter().map(|(_, row)| *row).collect_vec();
+        let fetch = |column| {
+            crate::shape::to_numbers(
+                &self.transaction.fetch(&old_rows, &[column])?[0],
+                Role::SurrogateKey,
+            )
+        };
+        let kept = self.stored().own_column(Role::SurrogateKey).map(fetch).transpose()?;
+        let surrogate_key =
+            |at| kept.as_ref().filter(|kept| kept.is_valid(at)).map(|kept| kept.value(at));
+        let Edits { rows, fingerprints, .. } = self.post(&edits.rows, &postings, surrogate_key)?;
+        Ok(Edits { rows, fingerprints, ..edits })
+    }
+
+    /// Stages edits of stored rows. New rows are numbered here, in the order of the calls.
+    pub(super) fn write(&self, mut edits: Edits) -> Result<()> {
+        let changes_rows = edits.rows.num_rows() + edits.deletes.len() > 0;
+        self.has_written.fetch_or(changes_rows, Ordering::Relaxed);
+        if let Some(column) =
+            self.stored().own_column(Role::SurrogateKey).filter(|_| self.is_shaped)
+        {
+            let mut columns = edits.rows.columns().to_vec();
+            let is_new: BooleanArray = is_null(&columns[column])?;
+            let mut last =
+                self.last_surrogate.fetch_add(is_new.true_count() as i64, Ordering::Relaxed);
+            let mut next = || {
+                last += 1;
+                last
+            };
+            let numbers: Int64Array =
+                is_new.values().iter().map(|is_new| is_new.then(&mut next)).collect();
+            let new = [from_numbers(numbers, Role::SurrogateKey, self.stored(), column)?];
+            for (own, share) in
+                edits.fingerprints.iter_mut().zip(share_of(self.stored(), &[column], &new)?)
+            {
+                *own = own.wrapping_add(share);
+            }
+            columns[column] = zip(&is_new, &new[0], &columns[column])?;
+            edits.rows = RecordBatch::try_new(edits.rows.schema(), columns)?;
+        }
+        self.transaction.write(edits)
+    }
+
+    pub(super) fn has_written(&self) -> bool {
+        self.has_written.load(Ordering::Relaxed)
+    }
+
+    /// Notes what the write has used up. `digest` is how a retry of it would be recognised.
+    pub(super) fn finish(self, digest: Option<u64>) -> Result<()> {
+        if !self.stored().own.is_empty() && self.has_written() {
+            let history = &mut self.transaction.positions()?.history;
+            (history.last_write, history.knows_surrogates) =
+                (digest.filter(|_| self.is_shaped), self.is_shaped);
+            if self.is_shaped {
+                (history.clock, history.last_surrogate) =
+                    (self.now, self.last_surrogate.into_inner());
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses a snapshot that is older than the table's newest.
+    pub(super) fn admit_snapshot(&mut self) -> Result<()> {
+        match self.transaction.positions()?.history.snapshot_time {
+            Some(newest) if Time(self.time) < newest => {
+                Err(older_than_snapshot("the input", self.time, newest, &self.layout))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A snapshot confirms every row that it leaves alone, so nothing older can be placed after it.
+    pub(super) fn note_snapshot(&mut self, write: &Write) -> Result<()> {
+        if self.keeps_history() && (self.has_written() || write.effective_at.is_some()) {
+            self.transaction.positions()?.history.snapshot_time = Some(Time(self.time));
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn older_than_snapshot(
+    what: &str,
+    time: i64,
+    newest: Time,
+    layout: &Layout,
+) -> crate::Error {
+    ErrorKind::Refused
+        .error(format!("{what} is effective at {}, but {} has a snapshot from {newest}", Time(time), layout.table))
+        .with_remedy("take inputs in the order of their times, and give the first load its own with --effective-at")
+}

@@ -1,0 +1,82 @@
+//! Reads a table's rows out.
+
+use std::io::Write;
+use std::path::Path;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use rowtide_core::source::{Task, Tasks};
+
+use crate::output::write_file;
+use crate::{At, Format, Result, Table, When};
+
+/// Which rows to read. An [`At`] alone stands for all the stored rows of that version.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Selection {
+    /// The table's version.
+    pub at: At,
+    /// If given, only each key's row at this point of its history, without the generated columns.
+    pub when: Option<When>,
+}
+
+impl From<At> for Selection {
+    fn from(at: At) -> Self {
+        Self { at, ..Self::default() }
+    }
+}
+
+impl From<When> for Selection {
+    fn from(when: When) -> Self {
+        Self { when: Some(when), ..Self::default() }
+    }
+}
+
+impl Table {
+    fn select(&self, selection: Selection) -> Result<(SchemaRef, Tasks<'static, RecordBatch>)> {
+        let version = self.delta.version(selection.at)?;
+        Ok(match selection.when {
+            None => (version.layout().schema.clone(), version.batches()),
+            Some(when) => {
+                (version.layout().plain()?.schema, version.plain_batches(when, self.memory)?)
+            }
+        })
+    }
+
+    /// The rows, in no promised order.
+    pub fn batches<S: Into<Selection>>(
+        &self,
+        selection: S,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<S>> {
+        Ok(self.select(selection.into())?.1.map(|read| read()))
+    }
+
+    /// Writes the rows to `out`, and tells how many they are.
+    pub fn export(
+        &self,
+        selection: impl Into<Selection>,
+        format: Format,
+        out: &mut (dyn Write + Send),
+    ) -> Result<u64> {
+        let (schema, batches) = self.select(selection.into())?;
+        rowtide_formats::write(format, schema, batches, out)
+    }
+
+    /// Like [`Table::export`], to a file. The default format is the one that its extension names, or CSV.
+    pub fn export_file(
+        &self,
+        selection: impl Into<Selection>,
+        format: Option<Format>,
+        path: &Path,
+    ) -> Result<u64> {
+        let selection = selection.into();
+        let total = self.delta.version(selection.at)?.rows()?.max(1) as f64;
+        let (schema, batches) = self.select(selection)?;
+        self.progress.stage("exporting");
+        let watch = |batch: &RecordBatch| {
+            self.progress.advance(batch.num_rows() as u64, batch.num_rows() as f64 / total)
+        };
+        let batches =
+            batches.map(|read| -> Task<'_, _> { Box::new(move || read().inspect(watch)) });
+        write_file(path, format, schema, Box::new(batches))
+    }
+}
