@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import duckdb
+import pyarrow.parquet as pq
 
 from .. import data
 from ..data import Dataset, from_query, literal
@@ -14,6 +15,7 @@ from ..report import Report, amount, duration
 LOADED, CHANGED, OPEN_END = "2020-01-01", "2025-01-01", "4000-12-31"
 VALUES = ("name", "address1", "address2", "city", "state", "zip")
 BUSY_KEY_VERSIONS = 10_000
+LISTED_KEYS = 1_000
 
 
 class Shaped(Rowtide):
@@ -33,6 +35,14 @@ def _differs(columns: Sequence[str]) -> str:
     return " or ".join(f"t.{column} is distinct from b.{column}" for column in columns)
 
 
+def _rows_of_keys(batch: Path) -> str:
+    """The table's rows of a batch's keys. A short list of them is faster than any join."""
+    keys = pq.read_table(batch, columns=["id"])["id"]
+    if len(keys) > LISTED_KEYS:
+        return f"from t semi join {literal(batch)} using (id)"
+    return f"from t where id in ({', '.join(map(str, keys.to_pylist()))})"
+
+
 class DuckDBDimension(DuckDB):
     """A join for the changed rows, an UPDATE of their end, and an INSERT."""
 
@@ -45,7 +55,8 @@ class DuckDBDimension(DuckDB):
         return self.execute(
             table,
             f"""create temp table changed as
-                    select b.* from t join {literal(batch)} b using (id)
+                    with found as materialized ({_rows_of_keys(batch)})
+                    select b.* from found t join {literal(batch)} b using (id)
                     where {is_open} and ({_differs(VALUES)});
                 begin;
                 update t set valid_to = date '{CHANGED}' from changed b
@@ -68,8 +79,9 @@ class DuckDBLedger(DuckDB):
             table,
             f"""create temp view b as from {literal(batch)};
                 create temp table old as
+                    with found as materialized ({_rows_of_keys(batch)})
                     select t.* from (
-                        from t semi join b using (id) qualify
+                        from found qualify
                         row_number() over (partition by id order by rev desc, record_count desc) = 1
                     ) t join b using (id) where {_differs([*VALUES, "balance"])};
                 insert into t

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray};
 use arrow::datatypes::{DataType, Field};
+use rowtide_core::batches::detach_all;
 use rowtide_core::driver::{Diff, Write};
 use rowtide_core::source::{Feed, FeedOptions, RowSource, Source};
 use rowtide_core::{Layout, Op, types};
@@ -91,7 +92,7 @@ impl Table {
         for (source, op) in [(old, Op::Delete), (new, Op::Insert)] {
             for read in source.read(layout)?.batches {
                 let (changes, _) = read()?;
-                emit(changes.rows(layout)?, vec![op; changes.len()])?;
+                emit(detach_all(&changes.rows(layout)?)?, vec![op; changes.len()])?;
             }
         }
         Ok(())

@@ -8,7 +8,6 @@ use std::path::Path;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use rowtide_core::Context;
-use rowtide_core::batches::detach_all;
 use rowtide_core::source::{Task, Tasks};
 use rowtide_core::spill::Buckets;
 
@@ -71,8 +70,9 @@ impl Rows {
         Self { held: Buckets::new(schema.clone(), memory / 8), schema }
     }
 
+    /// The columns must keep no larger buffer alive.
     pub(crate) fn push(&mut self, columns: Vec<ArrayRef>) -> Result<()> {
-        self.held.push(0, detach_all(&RecordBatch::try_new(self.schema.clone(), columns)?)?)
+        self.held.push(0, RecordBatch::try_new(self.schema.clone(), columns)?)
     }
 
     /// The rows' columns.

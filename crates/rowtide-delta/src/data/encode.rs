@@ -18,6 +18,7 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::{ColumnPath, SchemaDescriptor};
 use rayon::prelude::*;
 use rowtide_core::fingerprint::fingerprints;
+use rowtide_core::shape::Shape;
 use rowtide_core::{Error, ErrorKind, Result};
 
 use super::reshape::reshape;
@@ -26,6 +27,9 @@ use crate::store::Upload;
 
 /// Fetching one row decodes one page of each column, so pages are small.
 const PAGE_ROWS: usize = 1024;
+
+/// In a table with history, each update fetches a whole row.
+const HISTORY_PAGE_ROWS: usize = 256;
 
 /// The rows that are looked at to choose a column's encoding.
 const SAMPLE_ROWS: usize = 1024;
@@ -53,11 +57,17 @@ pub(super) struct RowGroup(Vec<ArrowColumnChunk>);
 
 impl Encoder {
     /// `columns` are the files' columns, each with its position in `sample` and all later batches.
-    pub(super) fn new(columns: Vec<(usize, FieldRef)>, sample: &RecordBatch) -> Result<Self> {
+    pub(super) fn new(
+        columns: Vec<(usize, FieldRef)>,
+        sample: &RecordBatch,
+        shape: &Shape,
+    ) -> Result<Self> {
+        let page_rows = if shape.keeps_history() { HISTORY_PAGE_ROWS } else { PAGE_ROWS };
         let mut properties = WriterProperties::builder()
             .set_created_by(concat!("rowtide version ", env!("CARGO_PKG_VERSION")).into())
             .set_compression(Compression::SNAPPY)
-            .set_data_page_row_count_limit(PAGE_ROWS)
+            .set_data_page_row_count_limit(page_rows)
+            .set_write_batch_size(page_rows)
             .set_dictionary_page_size_limit(DICTIONARY_BYTES)
             .set_statistics_enabled(EnabledStatistics::Chunk);
         let mut repeats_text = vec![false; columns.len()];

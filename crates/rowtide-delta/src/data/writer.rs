@@ -186,7 +186,11 @@ impl DataWriter {
             let last = self.schema.fields().len() - 1;
             let change_type = (self.purpose == Purpose::ChangeFeed)
                 .then(|| (last, self.schema.fields()[last].clone()));
-            self.encoder = Some(Arc::new(Encoder::new(own.chain(change_type).collect(), sample)?));
+            self.encoder = Some(Arc::new(Encoder::new(
+                own.chain(change_type).collect(),
+                sample,
+                &self.definition.layout.shape,
+            )?));
         }
         Ok(())
     }

@@ -110,7 +110,7 @@ impl Diff<'_> {
         }
         let whole = changes.rows(layout)?;
         let keys_alone = widen(&whole.project(&layout.key)?, layout)?;
-        Ok((batches::gather(&[whole, keys_alone], &rows)?, ops, counts))
+        Ok((batches::detach_all(&batches::gather(&[whole, keys_alone], &rows)?)?, ops, counts))
     }
 
     /// The cheapest source of the old rows' keys, and the layout to read it in.
