@@ -178,6 +178,10 @@ impl Changes {
         times.is_valid(row).then(|| times.value(row))
     }
 
+    pub(crate) fn latest_time(&self) -> Option<i64> {
+        arrow::compute::max(self.own(4).as_primitive_opt::<Int64Type>()?)
+    }
+
     /// A sum that tells these changes, in their order, from any others.
     pub(crate) fn digest(&self, fingerprints: &[u64]) -> u64 {
         let (ops, unsent, positions) = (self.ops(), self.unsent(), self.positions());

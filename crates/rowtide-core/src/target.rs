@@ -183,6 +183,8 @@ pub struct History {
     pub clock: i64,
     /// The time of the newest snapshot.
     pub snapshot_time: Option<Time>,
+    /// The latest time that a row of a snapshot gave for itself. Only snapshots can be older.
+    pub confirmed_time: Option<Time>,
     /// A hash of the newest write's input and options, by which a retry is recognised.
     pub last_write: Option<u64>,
     /// The highest surrogate key that was given out.

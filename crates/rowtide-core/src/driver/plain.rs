@@ -11,7 +11,7 @@ use super::Write;
 use crate::fingerprint::{fingerprints, share_of};
 use crate::shape::postings::{Posting, Values, assemble, from_numbers};
 use crate::shape::{Role, Versions, When};
-use crate::target::{Edits, Found, RowId, Transaction};
+use crate::target::{Edits, Found, History, RowId, Transaction};
 use crate::{ErrorKind, Keys, Layout, Result, Time};
 
 /// One attempt's view of its transaction.
@@ -28,6 +28,9 @@ pub(super) struct Plain<'a> {
     pub(super) time: i64,
     last_surrogate: AtomicI64,
     has_written: AtomicBool,
+    has_remembered: AtomicBool,
+    /// As the write found it.
+    history: History,
 }
 
 impl<'a> Plain<'a> {
@@ -36,7 +39,7 @@ impl<'a> Plain<'a> {
         write: &Write,
     ) -> Result<Self> {
         let stored = transaction.layout().clone();
-        let history = &transaction.positions()?.history;
+        let history = transaction.positions()?.history.clone();
         let (now, last_surrogate) = (write.now.0.max(history.clock + 1), history.last_surrogate);
         if let Some(time) = write.effective_at {
             if !stored.shape.keeps_history() {
@@ -54,6 +57,8 @@ impl<'a> Plain<'a> {
                 .map_or(now - now.rem_euclid(stored.time_step()), |time| time.0),
             last_surrogate: last_surrogate.into(),
             has_written: false.into(),
+            has_remembered: false.into(),
+            history,
             transaction,
         })
     }
@@ -152,6 +157,7 @@ impl<'a> Plain<'a> {
     pub(super) fn write(&self, mut edits: Edits) -> Result<()> {
         let changes_rows = edits.rows.num_rows() + edits.deletes.len() > 0;
         self.has_written.fetch_or(changes_rows, Ordering::Relaxed);
+        self.has_remembered.fetch_or(!edits.remember.1.keys.is_empty(), Ordering::Relaxed);
         if let Some(column) =
             self.stored().own_column(Role::SurrogateKey).filter(|_| self.is_shaped)
         {
@@ -183,7 +189,8 @@ impl<'a> Plain<'a> {
 
     /// Notes what the write has used up. `digest` is how a retry of it would be recognised.
     pub(super) fn finish(self, digest: Option<u64>) -> Result<()> {
-        if !self.stored().own.is_empty() && self.has_written() {
+        let is_commit = self.has_written() || self.has_remembered.load(Ordering::Relaxed) || self.transaction.positions()?.history != self.history;
+        if !self.stored().own.is_empty() && is_commit {
             let history = &mut self.transaction.positions()?.history;
             (history.last_write, history.knows_surrogates) =
                 (digest.filter(|_| self.is_shaped), self.is_shaped);

@@ -42,6 +42,8 @@ pub(super) struct Screened {
     /// How many of those became changes.
     pub(super) changed: u64,
     pub(super) timing: Timing,
+    /// The latest time that a row has of its own.
+    pub(super) latest: Option<i64>,
     pub(super) changes: Collector,
 }
 
@@ -100,13 +102,14 @@ impl Screen<'_> {
         require_snapshot(&reading)?;
         let step = |(changes, share): (Changes, f64)| {
             watch(&changes)?;
+            let latest = changes.latest_time();
             let (rows, hashed) = (changes.len() as u64, self.hash(changes)?);
             let step = if hashed.rows.is_sorted() {
                 Step::Done(self.sift(&[hashed])?)
             } else {
                 Step::Pooled(hashed)
             };
-            Ok((step, rows, share))
+            Ok((step, rows, latest, share))
         };
         let tasks = reading.batches.map(|read| -> Task<'_, _> { Box::new(move || step(read()?)) });
         let changes = Collector::new(self.layout, self.write.memory / 8);
@@ -117,12 +120,14 @@ impl Screen<'_> {
             rows: 0,
             changed: 0,
             timing: reading.timing,
+            latest: None,
             changes,
         };
         let (mut pool, mut pooled_bytes) = (Vec::<Hashed>::new(), 0);
 
         self.write.progress.stage("comparing");
-        parallel::in_order(workers(self.write.memory), Box::new(tasks), |(step, rows, share)| {
+        parallel::in_order(workers(self.write.memory), Box::new(tasks), |(step, rows, latest, share)| {
+            screened.latest = screened.latest.max(latest);
             screened.rows += rows;
             self.write.progress.advance(rows, share);
             let hashed = match step {

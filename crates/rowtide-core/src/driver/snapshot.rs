@@ -140,9 +140,13 @@ fn stage_screened(
     let unchanged = screened.same.len();
     let superseded = screened.rows - unchanged - screened.changed;
     let counts = stage(&backlog, source, table, true, write)?;
-    // Rows with times of their own say nothing of when the others were last the same.
-    if screened.timing == Timing::Write {
-        table.note_snapshot(write)?;
+    match screened.timing {
+        Timing::Write => table.note_snapshot(write)?,
+        // The times of the rows that were only ticked off are not remembered one by one.
+        _ => {
+            let confirmed = &mut table.transaction.positions()?.history.confirmed_time;
+            *confirmed = (*confirmed).max(screened.latest.map(Time));
+        }
     }
     Ok((counts + Counts { unchanged, superseded, deleted, ..Counts::default() }, None))
 }

@@ -54,7 +54,7 @@ pub(crate) struct Outcome {
     pub(crate) postings: Vec<Posting>,
     /// The versions to remove.
     pub(crate) deletes: Vec<usize>,
-    /// The key and time of each earlier change that no longer shows as the start or end of a period.
+    /// The key and time of each change that wrote something, but is not, or no longer, the edge of a period.
     pub(crate) silenced: Vec<(u32, i64)>,
     pub(crate) counts: Counts,
 }

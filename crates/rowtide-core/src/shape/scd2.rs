@@ -122,7 +122,7 @@ fn interleave(
     moments.extend(&stored[taken..]);
 }
 
-/// Makes periods of the moments. `silence` is told the stored edges that are none any more.
+/// Makes periods of the moments. `silence` is told the times that must not be forgotten.
 fn join(moments: &[Moment], periods: &mut Vec<Posting>, mut silence: impl FnMut(i64)) {
     periods.clear();
     let mut running = Moment { time: i64::MIN, row: None, edge: Edge::None };
@@ -140,6 +140,10 @@ fn join(moments: &[Moment], periods: &mut Vec<Posting>, mut silence: impl FnMut(
             last.zip(moment.row).filter(|_| moment.hashes() != running.hashes())
         {
             (last.values, running.row) = (values, moment.row);
+            // Nothing else shows that these values are newer than the period.
+            if moment.edge == Edge::None && matches!(values, Values::Sent(_)) {
+                silence(moment.time);
+            }
         }
         if moment.edge != Edge::None {
             running.edge = moment.edge;

@@ -192,6 +192,11 @@ impl Dialect {
     }
 }
 
+/// Whether positions of this kind end in a part that ranks a removal before an upsert.
+pub(crate) fn ranks_removals_first(kind: &str) -> bool {
+    DIALECTS.iter().any(|dialect| dialect.removals_first && kind.starts_with(dialect.word))
+}
+
 /// What a plain opcode such as `u` or `delete` stands for.
 pub(crate) fn opcode(text: &str) -> Option<Op> {
     OPCODE.op(text)

@@ -107,7 +107,7 @@ impl State {
 
     pub(crate) fn forget_keys(&mut self) {
         let Positions { streams, doubted_streams, history, .. } = std::mem::take(self).positions;
-        let history = History { snapshot_time: None, last_write: None, ..history };
+        let history = History { snapshot_time: None, confirmed_time: None, last_write: None, ..history };
         self.positions = Positions { streams, doubted_streams, history, ..Positions::default() };
     }
 

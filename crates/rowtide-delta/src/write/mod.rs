@@ -1,5 +1,6 @@
 //! Writing to a table: the driver's `transaction`, and the `draft` that every commit ends in.
 
+mod conclude;
 pub(crate) mod draft;
 mod retired;
 mod staged;

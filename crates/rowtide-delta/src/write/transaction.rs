@@ -13,12 +13,10 @@ use rowtide_core::target::{
 };
 use rowtide_core::{Counts, Error, ErrorKind, Keys, Layout, Result, RowSet, parallel};
 
-use super::draft::Draft;
 use super::retired::Retired;
 use super::staged::{Files, Staged};
 use super::{Intent, LOAD, Writer};
 use crate::data::fetch::fetch;
-use crate::data::masks::Mask;
 use crate::data::scan::{Chunk, scan};
 use crate::definition::{Definition, Design};
 use crate::index::Lookup;
@@ -26,25 +24,24 @@ use crate::log::queue::Turn;
 use crate::shaped::own_columns;
 use crate::state::{KeyPositions, NewPositions, State};
 use crate::store::Uncommitted;
-use crate::upkeep::require_sound_keys;
 use crate::view::View;
 use crate::{lock, log};
 
 pub(super) struct DeltaTransaction {
-    writer: Writer,
+    pub(super) writer: Writer,
     turn: Turn,
     /// The version that this builds on, seen through the columns that the write has added.
-    base: Arc<View>,
-    definition: Arc<Definition>,
-    dry_run: bool,
+    pub(super) base: Arc<View>,
+    pub(super) definition: Arc<Definition>,
+    pub(super) dry_run: bool,
     lookup: Lookup,
     group_lookups: Mutex<HashMap<Vec<usize>, Arc<Lookup>>>,
     /// After a clear, the ascending rows that it left.
-    survivors: Option<Vec<RowId>>,
-    base_state: State,
-    state: State,
+    pub(super) survivors: Option<Vec<RowId>>,
+    pub(super) base_state: State,
+    pub(super) state: State,
     key_positions: OnceLock<KeyPositions>,
-    new_positions: Mutex<Option<NewPositions>>,
+    pub(super) new_positions: Mutex<Option<NewPositions>>,
     earlier: Mutex<Option<Files>>,
     staged: Mutex<Option<Staged>>,
     /// Set by `prepare`; the files are `None` if they must be written anew.
@@ -117,7 +114,7 @@ impl DeltaTransaction {
         })
     }
 
-    fn key_positions(&self) -> Result<&KeyPositions> {
+    pub(super) fn key_positions(&self) -> Result<&KeyPositions> {
         if let Some(open) = self.key_positions.get() {
             return Ok(open);
         }
@@ -136,97 +133,6 @@ impl DeltaTransaction {
             output,
             self.writer.options.memory,
         )
-    }
-
-    /// The draft of this write, or `None` if it would change nothing.
-    fn draft(&mut self, files: &Files, retired: Retired, counts: &Counts) -> Result<Option<Draft>> {
-        let base = self.base.clone();
-        let operation = match self.writer.intent {
-            Intent::Change(operation) => operation,
-            Intent::Create(_) | Intent::Overwrite { .. } => LOAD,
-            Intent::Rewrite { .. } => crate::alter::ALTER,
-        };
-        let mut draft = Draft {
-            definition: self.definition.clone(),
-            changes_rows: true,
-            ..Draft::new(&base, operation)
-        };
-        draft.output = Uncommitted::new(&base.table.store, self.dry_run);
-        let is_redefined = Some(&self.definition.metadata) != base.snapshot.metadata.as_ref();
-        let is_reload = self.survivors.as_ref().is_some_and(Vec::is_empty) && !is_redefined;
-        // Generated values differ from one attempt to the next, so it is the input that tells.
-        let last_write = self.state.positions.history.last_write;
-        let is_retry = is_reload
-            && last_write.is_some()
-            && last_write == self.base_state.positions.history.last_write
-            && matches!(self.writer.intent, Intent::Create(_) | Intent::Overwrite { .. });
-        if is_retry {
-            return Ok(None);
-        }
-        let is_same_again = is_reload && has_these_rows(&base, files, self.writer.options.memory)?;
-        if !is_same_again {
-            match &mut self.survivors {
-                None => draft.mask_rows(retired.finish()?)?,
-                Some(survivors) => {
-                    let retired: HashMap<usize, Mask> = retired.finish()?.into_iter().collect();
-                    let is_retired =
-                        |(file, row)| retired.get(&file).is_some_and(|mask| mask.contains(row));
-                    survivors.retain(|&row| !is_retired(row.place()));
-                    keep_only(&mut draft, survivors)?;
-                }
-            }
-            draft.added = files
-                .rows
-                .files
-                .iter()
-                .cloned()
-                .zip(files.rows.repeated.masks.iter().cloned())
-                .collect();
-            draft.change_files = files.change_feed.clone();
-            draft.shared_output = Some(files.output.clone());
-        }
-        let removes_rows = !draft.removed.is_empty() || !draft.masked.is_empty();
-        if removes_rows && base.definition.settings.append_only {
-            return Err(ErrorKind::Refused
-                .error(format!(
-                    "{} is append-only, and this write would change or delete rows",
-                    base.table.name
-                ))
-                .with_remedy("the table's property delta.appendOnly says so"));
-        }
-        let changes_rows = removes_rows || !draft.added.is_empty();
-        if matches!(self.writer.intent, Intent::Create(_)) && base.snapshot.version().is_some() {
-            return if changes_rows { Err(already_exists(&base)) } else { Ok(None) };
-        }
-        if self.writer.is_importing && !self.dry_run {
-            let view = draft.preview()?;
-            require_sound_keys(
-                &view,
-                &Lookup::new(&view, self.writer.options.memory, false),
-                "load",
-            )?;
-        }
-
-        let mut state = self.state.clone();
-        if let Some(new) = lock(&self.new_positions).take() {
-            new.write(self.key_positions()?, &mut state, self.layout(), None, &draft.output)?;
-        }
-        if !changes_rows && !is_redefined && state == self.base_state {
-            return Ok(None);
-        }
-        draft.state = Some(state);
-        let Counts { inserted, updated, deleted, unchanged, .. } =
-            if is_same_again { Counts::default() } else { *counts };
-        // Spark holds these as text.
-        let metrics = [
-            ("inserted", inserted),
-            ("updated", updated),
-            ("deleted", deleted),
-            ("unchanged", unchanged),
-        ];
-        draft.metrics =
-            metrics.into_iter().map(|(name, count)| (name, count.to_string())).collect();
-        Ok(Some(draft))
     }
 
     fn again(mut self, files: Option<Files>) -> Result<Commit> {
@@ -431,7 +337,7 @@ fn outrun<'a>(writer: &'a Writer, base: &'a View) -> impl FnOnce(Error) -> Error
     }
 }
 
-fn already_exists(view: &View) -> Error {
+pub(super) fn already_exists(view: &View) -> Error {
     let table = &view.table.name;
     ErrorKind::AlreadyExists.error(format!("there is a table at {table} already")).with_remedy(format!(
         "pass --overwrite to replace its rows, or change some with: rowtide apply INPUT --into {}",
@@ -445,27 +351,4 @@ fn could_be_loaded_with(view: &View, definition: &Definition) -> Result<bool> {
     let newest = view.table.log.entry(view.snapshot.next_version - 1)?;
     Ok(newest.is_some_and(|(entry, _)| entry.is_ours() && entry.operation() == LOAD)
         && (&own.layout, &own.partition) == (&wanted.layout, &wanted.partition))
-}
-
-fn has_these_rows(view: &Arc<View>, files: &Files, memory: usize) -> Result<bool> {
-    Ok(files.digest().rows == view.live_rows()?
-        && files.digest() == crate::Version(view.clone()).digest(memory)?)
-}
-
-/// Makes the draft remove all rows of its base but the ascending `survivors`.
-fn keep_only(draft: &mut Draft, mut survivors: &[RowId]) -> Result<()> {
-    for file in 0..draft.base.files.len() {
-        let own;
-        (own, survivors) =
-            survivors.split_at(survivors.partition_point(|&row| row.place().0 == file));
-        if own.is_empty() {
-            draft.removed.push(file);
-        } else if (own.len() as u64) < draft.base.live_rows_in(file)? {
-            let mask = crate::data::masks::all(draft.base.rows_in(file)?);
-            draft
-                .masked
-                .push((file, mask - own.iter().map(|&row| row.place().1).collect::<Mask>()));
-        }
-    }
-    Ok(())
 }

@@ -1,11 +1,16 @@
 //! What a table with history remembers of a change. It reaches disk: see docs/format.md.
 
-use crate::Keys;
+use arrow::array::Array;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
 use crate::changes::ColumnSet;
+use crate::driver::screen::fingerprints_without;
+use crate::fingerprint::mix;
 use crate::target::Remembered;
+use crate::{Changes, Keys, Layout, Result, types};
 
 /// The bytes that follow the position.
-const TAIL_BYTES: usize = 8 + 4 + 8 + 1;
+const TAIL_BYTES: usize = 8 + 4 + 8 + 4 + 1;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Event<'a> {
@@ -14,8 +19,10 @@ pub(super) struct Event<'a> {
     pub(super) time: i64,
     /// Counts the key's changes as they arrived.
     pub(super) number: u32,
-    /// The fingerprint of the values that were sent; 0 for a delete.
+    /// From [`sent_values`]; 0 for a delete.
     pub(super) values: u64,
+    /// The last of the [`column_hashes`] at the time.
+    pub(super) columns: u32,
     pub(super) is_partial: bool,
 }
 
@@ -27,9 +34,35 @@ impl<'a> Event<'a> {
             time: i64::from_be_bytes(*tail.first_chunk()?) ^ i64::MIN,
             number: u32::from_be_bytes(*tail[8..].first_chunk()?),
             values: u64::from_be_bytes(*tail[12..].first_chunk()?),
-            is_partial: tail[20] != 0,
+            columns: u32::from_be_bytes(*tail[20..].first_chunk()?),
+            is_partial: tail[24] != 0,
         })
     }
+}
+
+/// For each change, a hash of its values and of which columns they are for. A NULL that is sent
+/// differs from one that is not, and a column that the table gains later makes no difference.
+pub(super) fn sent_values(layout: &Layout, changes: &Changes, ignored: &[usize]) -> Result<Vec<u64>> {
+    let counted = |column: &usize| !ignored.contains(column);
+    let sum = |sum: u64, column: usize| sum.wrapping_add(mix(column as u64 + 1));
+    let all = (0..layout.declared.len()).filter(counted).fold(0, sum);
+    let mut hashes = fingerprints_without(layout, &changes.0, &[])?;
+    for (row, hash) in hashes.iter_mut().enumerate() {
+        let is_partial = changes.unsent().is_valid(row);
+        let unsent = if is_partial { changes.unsent_at(row).iter().filter(counted).fold(0, sum) } else { 0 };
+        *hash = hash.wrapping_add(all).wrapping_sub(unsent);
+    }
+    Ok(hashes)
+}
+
+/// For each column, a hash of the names and types up to it.
+pub(super) fn column_hashes(layout: &Layout) -> Vec<u32> {
+    let hash = |seed: &mut u64, (column, name): (usize, &String)| {
+        let described = format!("{name}:{}", types::name(layout.data_type(column)));
+        *seed = xxh3_64_with_seed(described.as_bytes(), *seed);
+        Some(*seed as u32)
+    };
+    layout.stable_names.iter().enumerate().scan(0, hash).collect()
 }
 
 /// The events that one piece adds.
@@ -48,6 +81,7 @@ impl Memory {
         self.buffer.extend((event.time ^ i64::MIN).to_be_bytes());
         self.buffer.extend(event.number.to_be_bytes());
         self.buffer.extend(event.values.to_be_bytes());
+        self.buffer.extend(event.columns.to_be_bytes());
         self.buffer.push(event.is_partial.into());
         self.entries.push(&self.buffer);
     }
@@ -56,7 +90,7 @@ impl Memory {
     pub(super) fn add_time(&mut self, key: u32, time: i64) {
         self.add(
             key,
-            &Event { position: &[], time, number: 0, values: u64::MAX, is_partial: false },
+            &Event { position: &[], time, number: 0, values: u64::MAX, columns: 0, is_partial: false },
         );
     }
 
