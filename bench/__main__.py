@@ -8,7 +8,7 @@ from pathlib import Path
 from .engines import DeltaRs, DuckDB, Engine, Rowtide, remove
 from .harness import Harness
 from .report import Report
-from .workloads import aging, headline, history, s3, snapshots, variations
+from .workloads import aging, folder, headline, history, s3, snapshots, variations
 
 WORKLOADS = {
     "load": headline.load,
@@ -24,6 +24,7 @@ WORKLOADS = {
     "groups": snapshots.replace_and_clone,
     "scd2": history.scd2,
     "ledger": history.ledger,
+    "folder": folder.landing_to_visible,
     "aging": aging.aging,
     "s3": s3.requests,
 }
@@ -47,13 +48,13 @@ def main() -> None:
     options = parser.parse_args()
 
     peers = [PEERS[name] for name in options.peers]
-    folder = options.folder.resolve()
-    harness = Harness(folder, options.scale, options.repeats, Rowtide(options.build), peers)
-    tables, report = folder / "tables", Report()
+    home = options.folder.resolve()
+    harness = Harness(home, options.scale, options.repeats, Rowtide(options.build), peers)
+    tables, report = home / "tables", Report()
     remove(tables)
     tables.mkdir(parents=True)
     # DuckDB spills into the working folder.
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+    with tempfile.TemporaryDirectory(dir=home) as scratch:
         os.chdir(scratch)
         try:
             for name in options.only:

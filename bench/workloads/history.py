@@ -124,7 +124,8 @@ def scd2(harness: Harness, report: Report) -> None:
         dataset.rows.with_stem(f"{dataset.name}-busy-{busy_key}"),
         f"""select * exclude (n) replace ('Street ' || n as address1),
                 date '{LOADED}' + n::int as day
-            from {literal(dataset.rows)}, range(1, {BUSY_KEY_VERSIONS}) r(n) where id = {busy_key}""",
+            from {literal(dataset.rows)}, range(1, {BUSY_KEY_VERSIONS}) r(n)
+            where id = {busy_key}""",
     )
     for _ in range(harness.repeats):
         calm = ours.apply(batch, harness.fresh_copy(ours, dataset, batch), dataset.key)

@@ -62,6 +62,13 @@ impl Error {
         self
     }
 
+    /// Puts the place in front of the message.
+    #[must_use]
+    pub fn within(mut self, place: &str) -> Self {
+        self.0.message = format!("{place}: {}", self.0.message);
+        self
+    }
+
     /// Adds the underlying error.
     #[must_use]
     pub fn with_cause(mut self, cause: impl Into<Cause>) -> Self {

@@ -1,6 +1,6 @@
 //! What the driver needs from a place that stores rows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use arrow::array::{ArrayRef, RecordBatch};
 use serde::{Deserialize, Serialize};
@@ -161,6 +161,9 @@ pub struct Repeats {
 pub struct Positions {
     /// The last position taken from each named stream.
     pub streams: BTreeMap<String, i64>,
+    /// How far each of a pipeline's sources has been taken.
+    #[serde(default)]
+    pub sources: BTreeMap<String, Bookmark>,
     /// The kind of the per-key positions. Positions of two kinds cannot be compared.
     pub kind: Option<String>,
     /// The position of the newest truncate. Changes below it are stale.
@@ -174,6 +177,30 @@ pub struct Positions {
     /// What a shape with generated columns needs besides.
     #[serde(default)]
     pub history: History,
+}
+
+/// How far a table has got in one source.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bookmark {
+    /// The last that was taken, in the source's own words.
+    pub position: String,
+    /// The ids of the taken files that are still in the source.
+    pub files: BTreeSet<u64>,
+    /// When it was moved.
+    pub time: Time,
+    /// Whether it may be ahead of the rows, since another engine restored the table.
+    pub is_doubted: bool,
+}
+
+/// A move of a [`Bookmark`] that commits with a write's rows.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Advance {
+    /// The source's name.
+    pub source: String,
+    /// Where the bookmark must stand, if there is to be one.
+    pub from: Option<Bookmark>,
+    /// Where it goes.
+    pub to: Bookmark,
 }
 
 /// What a table with generated columns keeps between writes.

@@ -223,7 +223,10 @@ impl Alteration {
             state.positions.doubted_streams.retain(|doubted| doubted != stream);
             match position {
                 Some(position) => state.positions.streams.insert(stream.clone(), *position),
-                None => state.positions.streams.remove(stream),
+                None => {
+                    state.positions.sources.remove(stream);
+                    state.positions.streams.remove(stream)
+                }
             };
         }
         state

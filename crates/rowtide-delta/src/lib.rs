@@ -37,7 +37,7 @@ pub use index::DiffIndex;
 pub use store::{Download, downloads};
 pub use table::{At, Table};
 pub use upkeep::{Checked, DEFAULT_RETENTION, Optimized, Vacuumed};
-pub use version::{ColumnInfo, Info, Version};
+pub use version::{ColumnInfo, Info, SourceInfo, Version};
 pub use write::{WriteOptions, Writer};
 
 fn now_millis() -> i64 {

@@ -9,6 +9,7 @@ use rowtide_core::driver::workers;
 use rowtide_core::fingerprint::{Digest, fingerprints};
 use rowtide_core::shape::Shape;
 use rowtide_core::source::{Chunk, RowSource, Tasks, WantedColumn};
+use rowtide_core::target::{Bookmark, Positions};
 use rowtide_core::{ErrorKind, Layout, Result, Time, parallel, types};
 use serde::Serialize;
 
@@ -58,10 +59,23 @@ pub struct Info {
     pub retain: Option<String>,
     /// The position of each named stream.
     pub streams: BTreeMap<String, i64>,
+    /// How far it has got in each of a pipeline's sources.
+    pub sources: BTreeMap<String, SourceInfo>,
     /// The kind of its per-key positions, if it has any.
     pub ordered_by: Option<String>,
     /// The Delta features that a reader needs.
     pub reader_features: Vec<String>,
+}
+
+/// How far a table has got in one source.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct SourceInfo {
+    /// The last file or version that it took.
+    pub position: String,
+    /// When that was.
+    pub time: Time,
+    /// The seconds since.
+    pub age_seconds: u64,
 }
 
 /// One column.
@@ -80,6 +94,26 @@ impl Version {
     /// The version's number.
     pub fn number(&self) -> u64 {
         self.0.snapshot.version().unwrap_or_default()
+    }
+
+    /// When it was committed.
+    pub fn time(&self) -> Time {
+        Time(self.0.snapshot.timestamp * 1000)
+    }
+
+    /// What tells its table from any other, also one that later takes its place.
+    pub fn table_id(&self) -> &str {
+        &self.0.definition.metadata.id
+    }
+
+    /// How far it has got in its sources.
+    pub fn positions(&self) -> Result<Positions> {
+        Ok(State::load(&self.0)?.positions)
+    }
+
+    /// Refuses a table that takes no writes as it stands.
+    pub fn check_writable(&self) -> Result<()> {
+        self.0.definition.check_writable()
     }
 
     /// Its columns and key.
@@ -120,6 +154,11 @@ impl Version {
             data_type: types::name(layout.data_type(column)),
             nullable: layout.declared[column].is_nullable(),
         };
+        let source = |Bookmark { position, time, .. }| SourceInfo {
+            position,
+            time,
+            age_seconds: (Time::now().0 - time.0).max(0) as u64 / 1_000_000,
+        };
         let listed = view.table.store.list("")?;
         Ok(Info {
             version: self.number(),
@@ -145,6 +184,7 @@ impl Version {
                 .retain
                 .map(|retain| humantime::format_duration(retain).to_string()),
             streams: positions.streams,
+            sources: positions.sources.into_iter().map(|(name, own)| (name, source(own))).collect(),
             ordered_by: positions.kind,
             reader_features: definition.protocol.reader_features.clone().unwrap_or_default(),
         })

@@ -20,6 +20,7 @@ pub struct Input(Kind);
 
 enum Kind {
     Location(String),
+    Version(Version),
     Reader(String, Box<dyn Read + Send>),
     Batches(Box<dyn RecordBatchReader + Send>),
 }
@@ -40,6 +41,10 @@ impl Input {
         Self(Kind::Batches(Box::new(reader)))
     }
 
+    pub(crate) fn version(version: &Version) -> Self {
+        Self(Kind::Version(version.clone()))
+    }
+
     /// The version of a table that this input names, if it does.
     pub(crate) fn table(&self) -> Result<Option<Version>> {
         match &self.0 {
@@ -57,11 +62,12 @@ impl Input {
         let location = match self.0 {
             Kind::Reader(name, reader) => return Ok(vec![open_reader(&name, reader, options)?]),
             Kind::Batches(reader) => return Ok(vec![from_batches("the Arrow input", reader)]),
+            Kind::Version(version) => return Ok(vec![parsing_text(version.as_input())]),
             Kind::Location(location) => location,
         };
         // Read as a folder of Parquet files, a table would bring its deleted rows back.
         if let Some(version) = table_at(&location)? {
-            return Ok(vec![parsing_text(version.as_input())]);
+            return Self::version(&version).open(options, protected);
         }
         let location = location.strip_prefix("file://").unwrap_or(&location);
         // Only the folders below those that the user named are partitions.

@@ -26,10 +26,14 @@
 mod changes;
 mod diff;
 mod export;
+#[doc(hidden)]
+#[allow(missing_docs, reason = "clap would show the comments as help")]
+pub mod flags;
 mod input;
 mod load;
 mod options;
 mod output;
+mod pipeline;
 mod rejects;
 mod table;
 mod write;
@@ -41,15 +45,17 @@ pub use input::{Input, split_version};
 pub use object_store;
 pub use options::{LoadOptions, Rejects, WriteOptions};
 pub use output::Rows;
+pub use pipeline::{Pipeline, Ran, RunOptions};
 pub use rowtide_core::driver::DEFAULT_MEMORY;
 pub use rowtide_core::shape::{OnDelete, Role, Shape, ShapeKind, When};
 pub use rowtide_core::source::DialectName as Dialect;
+pub use rowtide_core::target::{Advance, Bookmark};
 pub use rowtide_core::{
     Counts, Error, ErrorKind, OpColumn, Progress, Result, Summary, Time, types,
 };
 pub use rowtide_delta::{
     Adopted, Adoption, Alteration, At, Checked, ColumnInfo, CommitRecord, Confirm, Copied,
-    DEFAULT_RETENTION, Dropped, Info, Optimized, Vacuumed,
+    DEFAULT_RETENTION, Dropped, Info, Optimized, SourceInfo, Vacuumed,
 };
 pub use rowtide_formats::{DateOrder, DecimalMark, Format, ReadOptions};
 pub use table::Table;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use arrow::datatypes::DataType;
 
-use crate::{Dialect, OpColumn, ReadOptions, Shape, Time};
+use crate::{Advance, Dialect, OpColumn, ReadOptions, Shape, Time};
 
 /// How any write reads its inputs and commits.
 #[derive(Debug, Clone, Default)]
@@ -36,6 +36,8 @@ pub struct WriteOptions {
     /// A stream's name and this write's position in it. The write is skipped if the table has
     /// reached that position.
     pub stream: Option<(String, i64)>,
+    /// A bookmark that the write moves. The write is skipped unless that stands where expected.
+    pub advance: Option<Advance>,
     /// Where bad rows are set aside. Without it, one bad row fails the write.
     pub rejects: Option<Rejects>,
     /// Whether to work out the result but change nothing.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rowtide_core::Layout;
-use rowtide_core::driver::{self, Loaded, Write};
+use rowtide_core::driver::{self, Inputs, Loaded, Write};
 use rowtide_core::source::{Feed, FeedOptions, RejectSink};
 use rowtide_delta::Altered;
 use rowtide_formats::{common_type, parsing_text, put_full_load_first};
@@ -59,6 +59,16 @@ impl Table {
         by: &[String],
         options: &WriteOptions,
     ) -> Result<Summary> {
+        self.replace_groups(inputs, by, Inputs::Parts, options)
+    }
+
+    pub(crate) fn replace_groups(
+        &self,
+        inputs: impl IntoIterator<Item = Input>,
+        by: &[String],
+        relation: Inputs,
+        options: &WriteOptions,
+    ) -> Result<Summary> {
         if by.is_empty() {
             return Err(ErrorKind::Usage.error("a replace needs the columns that make a group"));
         }
@@ -66,7 +76,7 @@ impl Table {
             self.snapshot_feed(inputs, options)?,
             self.delta.writer("REPLACE", self.effort(options.dry_run)),
         );
-        self.write(options, |write| driver::replace(&feed, &target, by, write))
+        self.write(options, |write| driver::replace(&feed, &target, by, relation, write))
     }
 
     fn snapshot_feed(
@@ -123,6 +133,7 @@ impl Table {
         let stream = options.stream.as_ref().map(|(name, position)| (name.as_str(), *position));
         let write = Write {
             stream,
+            advance: options.advance.as_ref(),
             ignore: &options.ignore,
             effective_at: options.effective_at,
             ..Write::new(self.memory, &*self.progress)

@@ -9,7 +9,7 @@ use super::plan::Planner;
 use super::{Write, workers};
 use crate::names::shell_word;
 use crate::source::{Order, Reading, Source, Task, Timing};
-use crate::target::{Commit, Positions, Target, Transaction};
+use crate::target::{Advance, Commit, Positions, Target, Transaction};
 use crate::{Counts, ErrorKind, Layout, Result, Summary, Time, parallel};
 
 /// Applies all of a source's changes to the target, or none.
@@ -88,8 +88,13 @@ pub(super) fn collect(
     Ok(backlog)
 }
 
-/// Moves the write's stream to its position. False if the table is there already.
+/// Moves the write's bookmark and stream on. False if another write has done so already.
 pub(super) fn advance_stream(transaction: &mut dyn Transaction, write: &Write) -> Result<bool> {
+    if let Some(Advance { source, from, to }) = write.advance
+        && transaction.positions()?.sources.insert(source.clone(), to.clone()) != *from
+    {
+        return Ok(false);
+    }
     let Some((stream, position)) = write.stream else { return Ok(true) };
     let table = shell_word(&transaction.layout().table).into_owned();
     let positions = transaction.positions()?;

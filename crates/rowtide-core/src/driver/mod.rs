@@ -19,17 +19,19 @@ mod plain;
 mod plan;
 mod screen;
 mod snapshot;
+mod winners;
 
 pub use apply::apply;
 pub use diff::{Diff, IndexedRows, ScratchIndex};
 pub use load::{Loaded, load};
-pub use snapshot::{replace, sync};
+pub use snapshot::{Inputs, replace, sync};
 
 use std::collections::BTreeSet;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::source::{CHUNK_BYTES, Source};
+use crate::target::Advance;
 use crate::{ErrorKind, Layout, Progress, Result, Time, parallel};
 
 /// The memory that an operation stays within unless told otherwise.
@@ -42,6 +44,8 @@ pub struct Write<'a> {
     pub memory: usize,
     /// A stream's name, and the position that this write brings it to.
     pub stream: Option<(&'a str, i64)>,
+    /// A bookmark that this write moves.
+    pub advance: Option<&'a Advance>,
     /// The columns whose differences do not count as a change.
     pub ignore: &'a [String],
     /// The time of the changes that have none of their own, if that is not the clock's.
@@ -57,13 +61,28 @@ pub struct Write<'a> {
 impl<'a> Write<'a> {
     /// A write that starts now, with no further options.
     pub fn new(memory: usize, progress: &'a dyn Progress) -> Self {
-        let (stream, ignore, effective_at, allow_mass_delete) = Default::default();
-        Self { memory, stream, ignore, effective_at, now: Time::now(), allow_mass_delete, progress }
+        let (stream, advance, ignore, effective_at, allow_mass_delete) = Default::default();
+        Self {
+            memory,
+            stream,
+            advance,
+            ignore,
+            effective_at,
+            now: Time::now(),
+            allow_mass_delete,
+            progress,
+        }
     }
 
     /// Tells this write from others, given a sum over its input.
     fn digest(&self, operation: &str, input: u64) -> u64 {
-        let options = (operation, self.stream, self.ignore, self.effective_at);
+        let options = (
+            operation,
+            self.stream,
+            self.advance.map(|own| own.to.time),
+            self.ignore,
+            self.effective_at,
+        );
         xxh3_64_with_seed(format!("{options:?}").as_bytes(), input)
     }
 

@@ -189,7 +189,9 @@ impl<'a> Plain<'a> {
 
     /// Notes what the write has used up. `digest` is how a retry of it would be recognised.
     pub(super) fn finish(self, digest: Option<u64>) -> Result<()> {
-        let is_commit = self.has_written() || self.has_remembered.load(Ordering::Relaxed) || self.transaction.positions()?.history != self.history;
+        let is_commit = self.has_written()
+            || self.has_remembered.load(Ordering::Relaxed)
+            || self.transaction.positions()?.history != self.history;
         if !self.stored().own.is_empty() && is_commit {
             let history = &mut self.transaction.positions()?.history;
             (history.last_write, history.knows_surrogates) =

@@ -126,24 +126,28 @@ impl Screen<'_> {
         let (mut pool, mut pooled_bytes) = (Vec::<Hashed>::new(), 0);
 
         self.write.progress.stage("comparing");
-        parallel::in_order(workers(self.write.memory), Box::new(tasks), |(step, rows, latest, share)| {
-            screened.latest = screened.latest.max(latest);
-            screened.rows += rows;
-            self.write.progress.advance(rows, share);
-            let hashed = match step {
-                Step::Done(sifted) => return screened.add(sifted),
-                Step::Pooled(hashed) => hashed,
-            };
-            if pooled_bytes > self.write.memory / 5 * 2
-                || pool.last().is_some_and(|last| last.loose != hashed.loose)
-            {
-                screened.add(self.sift(&std::mem::take(&mut pool))?)?;
-                pooled_bytes = 0;
-            }
-            pooled_bytes += hashed.size();
-            pool.push(hashed);
-            Ok(())
-        })?;
+        parallel::in_order(
+            workers(self.write.memory),
+            Box::new(tasks),
+            |(step, rows, latest, share)| {
+                screened.latest = screened.latest.max(latest);
+                screened.rows += rows;
+                self.write.progress.advance(rows, share);
+                let hashed = match step {
+                    Step::Done(sifted) => return screened.add(sifted),
+                    Step::Pooled(hashed) => hashed,
+                };
+                if pooled_bytes > self.write.memory / 5 * 2
+                    || pool.last().is_some_and(|last| last.loose != hashed.loose)
+                {
+                    screened.add(self.sift(&std::mem::take(&mut pool))?)?;
+                    pooled_bytes = 0;
+                }
+                pooled_bytes += hashed.size();
+                pool.push(hashed);
+                Ok(())
+            },
+        )?;
         screened.add(self.sift(&pool)?)?;
         screened.changes.widen(self.write.memory / 3);
         Ok(screened)

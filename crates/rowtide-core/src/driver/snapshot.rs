@@ -12,6 +12,7 @@ use super::load::name_clash;
 use super::plain::Plain;
 use super::plan::{check_required, leave_out};
 use super::screen::{Distinct, Screen, Screened, Watch, fingerprints_without, require_snapshot};
+use super::winners::Winners;
 use super::{Write, workers};
 use crate::fingerprint::fingerprints;
 use crate::shape::When;
@@ -57,16 +58,32 @@ pub fn sync(source: &dyn Source, target: &dyn Target, write: &Write) -> Result<S
     })
 }
 
+/// How the inputs of a [`replace`] relate to each other.
+#[derive(Clone, Copy)]
+pub enum Inputs<'a> {
+    /// A group's rows may be spread over them.
+    Parts,
+    /// Each has whole groups. A group's version is its highest value in these columns, also in the
+    /// table; the newest counts, and of equal ones the last.
+    Versions(&'a [String]),
+}
+
 /// Replaces the rows of each group that the source has. A group is one value of the `by` columns.
 pub fn replace(
     source: &dyn Source,
     target: &dyn Target,
     by: &[String],
+    inputs: Inputs,
     write: &Write,
 ) -> Result<Summary> {
     commit_in_turn(source, target, write, |table| {
         let layout = table.layout.clone();
         let by = layout.flat_columns(by, "group")?;
+        let winners = match inputs {
+            Inputs::Parts => None,
+            Inputs::Versions(sequence) => Some(Winners::find(source, table, &by, sequence, write)?),
+        };
+        let source = winners.as_ref().map_or(source, |winners| winners);
         let groups = Distinct::of(&by);
         let new_groups = |changes: &Changes| {
             require_group(changes, &by, &layout, source).and_then(|()| groups.add(changes))

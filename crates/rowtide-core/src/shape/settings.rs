@@ -139,7 +139,7 @@ impl Shape {
     }
 
     /// Refuses the options that belong to another kind.
-    pub(super) fn check_options(&self) -> Result<()> {
+    pub fn check_options(&self) -> Result<()> {
         let is = |kind| self.kind == kind;
         let suits = |role: &Role| match role {
             Role::SurrogateKey | Role::UpdatedAt => true,

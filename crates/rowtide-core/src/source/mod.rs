@@ -11,8 +11,8 @@ mod feed;
 mod new_table;
 mod rows;
 
-pub(crate) use dialect::{opcode, ranks_removals_first};
 pub use dialect::{DEBEZIUM_OP, DEBEZIUM_POSITION, DEBEZIUM_TIME, DialectName};
+pub(crate) use dialect::{opcode, ranks_removals_first};
 pub use faults::{Reject, RejectSink};
 pub use feed::{Feed, FeedOptions};
 pub use rows::{

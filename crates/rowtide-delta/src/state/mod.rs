@@ -94,6 +94,7 @@ impl State {
         if foreign == Foreign::Restore {
             let positions = &mut state.positions;
             positions.doubted_streams = positions.streams.keys().cloned().collect();
+            positions.sources.values_mut().for_each(|bookmark| bookmark.is_doubted = true);
             positions.keys_doubted = positions.kind.is_some();
         }
         Ok(state)
@@ -106,9 +107,12 @@ impl State {
     }
 
     pub(crate) fn forget_keys(&mut self) {
-        let Positions { streams, doubted_streams, history, .. } = std::mem::take(self).positions;
-        let history = History { snapshot_time: None, confirmed_time: None, last_write: None, ..history };
-        self.positions = Positions { streams, doubted_streams, history, ..Positions::default() };
+        let Positions { streams, sources, doubted_streams, history, .. } =
+            std::mem::take(self).positions;
+        let history =
+            History { snapshot_time: None, confirmed_time: None, last_write: None, ..history };
+        self.positions =
+            Positions { streams, sources, doubted_streams, history, ..Positions::default() };
     }
 
     /// Writes the state for `next`, and gives the action that points to it.

@@ -20,7 +20,12 @@ use crate::view::View;
 
 impl DeltaTransaction {
     /// The draft of this write, or `None` if it would change nothing.
-    pub(super) fn draft(&mut self, files: &Files, retired: Retired, counts: &Counts) -> Result<Option<Draft>> {
+    pub(super) fn draft(
+        &mut self,
+        files: &Files,
+        retired: Retired,
+        counts: &Counts,
+    ) -> Result<Option<Draft>> {
         let base = self.base.clone();
         let operation = match self.writer.intent {
             Intent::Change(operation) => operation,
@@ -90,7 +95,13 @@ impl DeltaTransaction {
 
         let mut state = self.state.clone();
         if let Some(new) = lock(&self.new_positions).take() {
-            new.write(self.key_positions()?, &mut state, &self.definition.layout, None, &draft.output)?;
+            new.write(
+                self.key_positions()?,
+                &mut state,
+                &self.definition.layout,
+                None,
+                &draft.output,
+            )?;
         }
         if !changes_rows && !is_redefined && state == self.base_state {
             return Ok(None);

@@ -6,10 +6,10 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::{ArgGroup, Args, Parser, Subcommand};
 use humantime::parse_duration;
+use rowtide::flags::{InputArgs, ReadArgs, ShapeArgs, parsed};
 use rowtide::{Format, Time};
 
-use crate::input_args::{InputArgs, ReadArgs, parsed};
-use crate::shape_args::ShapeArgs;
+use crate::run::Run;
 
 /// Keeps huge tables up to date at the cost of the change, not the cost of the table.
 #[derive(Parser)]
@@ -39,6 +39,9 @@ pub(crate) enum Command {
         after_help = "Example:\n  rowtide replace 'in/*.csv' --into lake/pages --by document_id"
     )]
     Replace(Replace),
+    /// Keep tables up to date from watched folders and other tables
+    #[command(after_help = "Example:\n  rowtide run pipeline.toml --once")]
+    Run(Run),
     /// Compare two inputs or table versions
     #[command(
         after_help = "Example:\n  rowtide diff monday.csv tuesday.csv --key id -o changes.csv"
@@ -348,7 +351,7 @@ pub(crate) struct Alterations {
     /// Set the position that a stream has reached
     #[arg(long, value_name = "STREAM=N")]
     pub(crate) set_position: Vec<String>,
-    /// Forget a stream's position
+    /// Forget the position of a stream, or of a pipeline's source
     #[arg(long, value_name = "STREAM")]
     pub(crate) reset_position: Vec<String>,
     /// Forget the position of each key

@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::sync::Arc;
 
+use rowtide::flags::{pairs, renames, typed_columns};
 use rowtide::{
     Adoption, Alteration, At, Counts, DiffOptions, ErrorKind, Format, Input, LoadOptions, OpColumn,
     Result, Selection, Summary, Table, When, WriteOptions, split_version,
@@ -12,7 +13,6 @@ use rowtide::{
 use serde_json::json;
 
 use crate::args::{Alterations, Apply, Cli, Command, Diff, Output, Promote};
-use crate::input_args::{pairs, renames, typed_columns};
 use crate::report::{self, Outcome};
 use crate::terminal::{self, Bar};
 
@@ -42,6 +42,7 @@ pub(crate) fn run(cli: Cli) -> Result<bool> {
                 write(&to_write(&args.write.into)?, args.write, sync)?.counts;
             return Ok(args.exit_code && inserted + updated + deleted > 0);
         }
+        Command::Run(args) => crate::run::run(args, memory),
         Command::Apply(args) => write(&to_write(&args.into)?, args, Table::apply).map(drop),
         Command::Replace(args) => {
             write(&to_write(&args.write.into)?, args.write, |table, inputs, options| {

@@ -2,9 +2,8 @@
 
 mod args;
 mod commands;
-mod input_args;
 mod report;
-mod shape_args;
+mod run;
 mod terminal;
 
 use std::error::Error as _;

@@ -7,7 +7,7 @@ use indicatif::HumanCount;
 use itertools::Itertools;
 use rowtide::{
     Adopted, Checked, CommitRecord, Copied, Counts, DifferenceSummary, Dropped, ErrorKind, Info,
-    OnDelete, Optimized, Result, Shape, Summary, Vacuumed,
+    OnDelete, Optimized, Result, Shape, SourceInfo, Summary, Vacuumed,
 };
 use rowtide_core::names::shell_word;
 use serde::Serialize;
@@ -231,6 +231,10 @@ pub(crate) fn info(info: &Info) -> String {
     let list = |names: &[String]| (!names.is_empty()).then(|| names.join(", "));
     let streams: Vec<String> =
         info.streams.iter().map(|(name, position)| format!("{name} at {position}")).collect();
+    let source = |(name, own): (&String, &SourceInfo)| {
+        let age = humantime::format_duration(std::time::Duration::from_secs(own.age_seconds));
+        format!("{name} at {}, {age} ago", own.position.replace(char::is_control, " "))
+    };
     let facts = [
         ("version", Some(format!("{}, committed {}", info.version, info.time))),
         ("rows", Some(HumanCount(info.rows).to_string())),
@@ -252,6 +256,7 @@ pub(crate) fn info(info: &Info) -> String {
         ("retain", info.retain.clone()),
         ("op column", info.op_column.clone()),
         ("streams", list(&streams)),
+        ("sources", Some(info.sources.iter().map(source).join("; ")).filter(|all| !all.is_empty())),
         ("ordered by", info.ordered_by.clone()),
         ("readers need", list(&info.reader_features)),
     ];

@@ -42,14 +42,19 @@ impl<'a> Event<'a> {
 
 /// For each change, a hash of its values and of which columns they are for. A NULL that is sent
 /// differs from one that is not, and a column that the table gains later makes no difference.
-pub(super) fn sent_values(layout: &Layout, changes: &Changes, ignored: &[usize]) -> Result<Vec<u64>> {
+pub(super) fn sent_values(
+    layout: &Layout,
+    changes: &Changes,
+    ignored: &[usize],
+) -> Result<Vec<u64>> {
     let counted = |column: &usize| !ignored.contains(column);
     let sum = |sum: u64, column: usize| sum.wrapping_add(mix(column as u64 + 1));
     let all = (0..layout.declared.len()).filter(counted).fold(0, sum);
     let mut hashes = fingerprints_without(layout, &changes.0, &[])?;
     for (row, hash) in hashes.iter_mut().enumerate() {
         let is_partial = changes.unsent().is_valid(row);
-        let unsent = if is_partial { changes.unsent_at(row).iter().filter(counted).fold(0, sum) } else { 0 };
+        let unsent =
+            if is_partial { changes.unsent_at(row).iter().filter(counted).fold(0, sum) } else { 0 };
         *hash = hash.wrapping_add(all).wrapping_sub(unsent);
     }
     Ok(hashes)
@@ -90,7 +95,14 @@ impl Memory {
     pub(super) fn add_time(&mut self, key: u32, time: i64) {
         self.add(
             key,
-            &Event { position: &[], time, number: 0, values: u64::MAX, columns: 0, is_partial: false },
+            &Event {
+                position: &[],
+                time,
+                number: 0,
+                values: u64::MAX,
+                columns: 0,
+                is_partial: false,
+            },
         );
     }
 

@@ -65,7 +65,8 @@ impl Planner<'_> {
         let mut events =
             events.filter_map(|(&key, bytes)| Some((key, Event::decode(bytes)?))).peekable();
         let sent = memory::sent_values(layout, changes, self.ignored)?;
-        let is_update_split = self.is_positioned && self.positions.kind.as_deref().is_some_and(ranks_removals_first);
+        let is_update_split =
+            self.is_positioned && self.positions.kind.as_deref().is_some_and(ranks_removals_first);
         let mut gate = Gate {
             planner: self,
             changes,
@@ -100,7 +101,11 @@ impl Planner<'_> {
                 join_halves(&mut arrivals);
             }
             let (start, stored) = (gate.rows.len(), &versions.all[versions.of(key)]);
-            let latest = known.iter().map(|own| own.time).chain(stored.last().map(Version::last_change)).max();
+            let latest = known
+                .iter()
+                .map(|own| own.time)
+                .chain(stored.last().map(Version::last_change))
+                .max();
             // What differs from a snapshot is no replay, whatever came before.
             if !self.is_snapshot {
                 gate.drop_replays(&mut arrivals, &known, stored.is_empty());

@@ -16,8 +16,11 @@ impl Gate<'_> {
     ) -> Result<()> {
         let planner = self.planner;
         let history = &planner.positions.history;
-        let floor = history.snapshot_time.max(history.confirmed_time.filter(|_| !planner.is_snapshot));
-        let erased = self.erased_floor().filter(|_| latest.is_none() && !self.is_positioned && !planner.is_snapshot);
+        let floor =
+            history.snapshot_time.max(history.confirmed_time.filter(|_| !planner.is_snapshot));
+        let erased = self
+            .erased_floor()
+            .filter(|_| latest.is_none() && !self.is_positioned && !planner.is_snapshot);
         let erased = erased.map(|floor| floor.time);
         let last_partial = known.iter().rposition(|own| own.is_partial);
         let has_partial = arrivals.iter().any(|own| own.event.is_partial);
@@ -39,9 +42,7 @@ impl Gate<'_> {
                     .max(previous);
                 previous = event.time;
             }
-            if let Some(newest) =
-                floor.filter(|newest| event.time < newest.0)
-            {
+            if let Some(newest) = floor.filter(|newest| event.time < newest.0) {
                 let what = format!("{}: this change", self.place_of(arrival.row));
                 return Err(older_than_snapshot(&what, event.time, newest, &planner.table.layout));
             }

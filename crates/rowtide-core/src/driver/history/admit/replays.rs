@@ -4,11 +4,17 @@ use super::{Arrival, Event, Gate};
 use crate::Op;
 
 impl Gate<'_> {
-    pub(super) fn drop_replays(&mut self, arrivals: &mut Vec<Arrival>, known: &[Event], is_unknown: bool) {
+    pub(super) fn drop_replays(
+        &mut self,
+        arrivals: &mut Vec<Arrival>,
+        known: &[Event],
+        is_unknown: bool,
+    ) {
         let before = arrivals.len();
         // Once a column is renamed, retyped or dropped, the values of older changes cannot be told.
         let may_be = |old: &Event, new: &Arrival| {
-            old.values == new.event.values || (old.number > 0 && !self.column_hashes.contains(&old.columns))
+            old.values == new.event.values
+                || (old.number > 0 && !self.column_hashes.contains(&old.columns))
         };
         if let Some(newest) = known.last().map(|newest| self.rank(newest)) {
             let mut kept = Vec::new();
@@ -27,11 +33,14 @@ impl Gate<'_> {
                     true => kept.extend(
                         &group[(1..=same.len().min(group.len())).rfind(repeats).unwrap_or(0)..],
                     ),
-                    false => kept.extend(group.iter().filter(|new| !same.iter().any(|old| may_be(old, new)))),
+                    false => kept.extend(
+                        group.iter().filter(|new| !same.iter().any(|old| may_be(old, new))),
+                    ),
                 }
             }
             *arrivals = kept;
-        } else if let Some(floor) = self.erased_floor().filter(|_| is_unknown && self.is_positioned) {
+        } else if let Some(floor) = self.erased_floor().filter(|_| is_unknown && self.is_positioned)
+        {
             arrivals.retain(|own| own.event.position > floor.position);
         }
         self.counts.stale += (before - arrivals.len()) as u64;
@@ -45,7 +54,10 @@ pub(super) fn join_halves(arrivals: &mut Vec<Arrival>) {
         own.event.position.split_last().map(|(_, moment)| moment)
     }
     arrivals.dedup_by(|next, first| {
-        let is_update = first.op == Op::Delete && !next.op.removes() && !next.event.is_partial && moment(first) == moment(next);
+        let is_update = first.op == Op::Delete
+            && !next.op.removes()
+            && !next.event.is_partial
+            && moment(first) == moment(next);
         if is_update {
             *first = *next;
         }

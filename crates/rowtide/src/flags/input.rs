@@ -3,19 +3,19 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use clap::Args;
-use rowtide::arrow::datatypes::DataType;
-use rowtide::{
+use crate::{
     DateOrder, DecimalMark, Dialect, Error, ErrorKind, Format, OpColumn, ReadOptions, Rejects,
     Result, Time, WriteOptions, types,
 };
+use arrow::datatypes::DataType;
+use clap::Args;
 
 const CHANGES: &str = "Changes";
 const COLUMNS: &str = "Columns";
 const FILES: &str = "Files";
 
 #[derive(Args)]
-pub(crate) struct InputArgs {
+pub struct InputArgs {
     /// The column that holds i, u and d, or none [default: op or opcode, if there is one]
     #[arg(long, value_name = "NAME", help_heading = CHANGES)]
     op_column: Option<String>,
@@ -52,7 +52,7 @@ pub(crate) struct InputArgs {
 }
 
 #[derive(Args)]
-pub(crate) struct ReadArgs {
+pub struct ReadArgs {
     /// Columns whose differences do not count as a change
     #[arg(long, value_name = "COLUMNS", value_delimiter = ',', help_heading = COLUMNS)]
     ignore: Vec<String>,
@@ -93,7 +93,7 @@ pub(crate) struct ReadArgs {
 }
 
 impl InputArgs {
-    pub(crate) fn resolve(self) -> Result<WriteOptions> {
+    pub fn resolve(self) -> Result<WriteOptions> {
         Ok(WriteOptions {
             add_columns: self.add_columns,
             op_column: self.op_column.as_deref().map(OpColumn::from),
@@ -109,7 +109,7 @@ impl InputArgs {
 }
 
 impl ReadArgs {
-    pub(crate) fn resolve(self) -> Result<WriteOptions> {
+    pub fn resolve(self) -> Result<WriteOptions> {
         let Self {
             format,
             encoding,
@@ -143,7 +143,7 @@ impl ReadArgs {
 }
 
 /// For clap, which would show an error without its remedy.
-pub(crate) fn parsed<T: FromStr<Err = Error>>(text: &str) -> Result<T, String> {
+pub fn parsed<T: FromStr<Err = Error>>(text: &str) -> Result<T, String> {
     text.parse().map_err(|error: Error| error.report())
 }
 
@@ -156,7 +156,7 @@ fn delimiter(text: &str) -> Result<u8, &'static str> {
 }
 
 /// Splits values of the form `a=b`, of which one argument can hold several, with commas between.
-pub(crate) fn pairs<T>(
+pub fn pairs<T>(
     arguments: &[String],
     form: &str,
     value: impl Fn(&str) -> Result<T>,
@@ -174,10 +174,10 @@ pub(crate) fn pairs<T>(
     arguments.iter().map(String::as_str).flat_map(split).map(pair).collect()
 }
 
-pub(crate) fn renames(arguments: &[String]) -> Result<Vec<(String, String)>> {
+pub fn renames(arguments: &[String]) -> Result<Vec<(String, String)>> {
     pairs(arguments, "OLD=NEW", |new| Ok(new.to_owned()))
 }
 
-pub(crate) fn typed_columns(arguments: &[String]) -> Result<Vec<(String, DataType)>> {
+pub fn typed_columns(arguments: &[String]) -> Result<Vec<(String, DataType)>> {
     pairs(arguments, "COLUMN=TYPE", types::parse)
 }

@@ -1,13 +1,13 @@
 //! The options that choose a table's shape.
 
+use crate::{OnDelete, Role, Shape, ShapeKind, Time};
 use clap::Args;
-use rowtide::{OnDelete, Role, Shape, ShapeKind, Time};
 
-use crate::input_args::parsed;
+use super::parsed;
 
 #[derive(Args)]
 #[command(next_help_heading = "Shape")]
-pub(crate) struct ShapeArgs {
+pub struct ShapeArgs {
     /// current, scd2, ledger or revisions [default: the table's own, or current]
     #[arg(long, value_parser = parsed::<ShapeKind>)]
     shape: Option<ShapeKind>,
@@ -55,7 +55,7 @@ pub(crate) struct ShapeArgs {
 
 impl ShapeArgs {
     /// `None` if no option was given.
-    pub(crate) fn resolve(self) -> Option<Shape> {
+    pub fn resolve(self) -> Option<Shape> {
         let names = [
             (Role::SurrogateKey, self.surrogate_key),
             (Role::UpdatedAt, self.updated_at),

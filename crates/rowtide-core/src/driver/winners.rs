@@ -1,0 +1,114 @@
+//! Of several inputs that have one group, only the newest counts.
+
+use std::collections::BTreeMap;
+
+use arrow::array::BooleanArray;
+use itertools::Itertools;
+
+use super::plain::Plain;
+use super::{Write, workers};
+use crate::source::{Reading, Source, Task};
+use crate::target::RowId;
+use crate::{Changes, Keys, Layout, Result, batches, parallel};
+
+/// A source without the rows of groups of which another input, or the table, has a newer version.
+pub(super) struct Winners<'a> {
+    inputs: &'a dyn Source,
+    by: &'a [usize],
+    /// For each group, the highest sequence value and the last input that has it.
+    newest: BTreeMap<Vec<u8>, (Vec<u8>, usize)>,
+}
+
+fn keys_of(changes: &Changes, columns: &[usize]) -> Result<Keys> {
+    Keys::encode(&columns.iter().map(|&column| changes.0.column(column).clone()).collect_vec())
+}
+
+fn input_of(changes: &Changes, row: usize) -> usize {
+    RowId(changes.origin(row)).place().0
+}
+
+impl<'a> Winners<'a> {
+    /// Reads the inputs once to find out. Without `sequence` columns, the last input wins.
+    pub(super) fn find(
+        inputs: &'a dyn Source,
+        table: &Plain,
+        by: &'a [usize],
+        sequence: &[String],
+        write: &Write,
+    ) -> Result<Self> {
+        let sequence = table.layout.flat_columns(sequence, "sequence")?;
+        let mut newest = BTreeMap::<Vec<u8>, (Vec<u8>, usize)>::new();
+        parallel::in_order(
+            workers(write.memory),
+            inputs.read(&table.layout)?.batches,
+            |(changes, _)| {
+                let (groups, values) = (keys_of(&changes, by)?, keys_of(&changes, &sequence)?);
+                for (row, group) in groups.iter().enumerate() {
+                    let (value, input) = (
+                        if values.is_empty() { &[] } else { values.get(row) },
+                        input_of(&changes, row),
+                    );
+                    if newest
+                        .get(group)
+                        .is_none_or(|(best, from)| (best.as_slice(), *from) < (value, input))
+                    {
+                        newest.insert(group.to_vec(), (value.to_vec(), input));
+                    }
+                }
+                Ok(())
+            },
+        )?;
+
+        if !sequence.is_empty() {
+            let mut groups = Keys::default();
+            newest.keys().for_each(|group| groups.push(group));
+            let stored = table.find_groups(by, &groups)?;
+            let values = Keys::encode(
+                &table.fetch(&stored.iter().map(|found| found.row).collect_vec(), &sequence)?,
+            )?;
+            for (found, value) in stored.iter().zip(values.iter()) {
+                let group = groups.get(found.key as usize);
+                if newest.get(group).is_some_and(|(best, _)| best.as_slice() < value) {
+                    newest.remove(group);
+                }
+            }
+        }
+        Ok(Self { inputs, by, newest })
+    }
+}
+
+impl Source for Winners<'_> {
+    fn layout_for(&self, table: &Layout) -> Result<Layout> {
+        self.inputs.layout_for(table)
+    }
+
+    fn time_column(&self) -> Option<&str> {
+        self.inputs.time_column()
+    }
+
+    fn read(&self, layout: &Layout) -> Result<Reading<'_>> {
+        let reading = self.inputs.read(layout)?;
+        let batches = reading.batches.map(move |read| -> Task<'_, _> {
+            Box::new(move || {
+                let (changes, share) = read()?;
+                let wins = |(row, group)| {
+                    self.newest
+                        .get::<[u8]>(group)
+                        .is_some_and(|(_, input)| *input == input_of(&changes, row))
+                };
+                let wins: BooleanArray =
+                    keys_of(&changes, self.by)?.iter().enumerate().map(wins).collect();
+                Ok((Changes(batches::filter(&changes.0, &wins)?), share))
+            })
+        });
+        Ok(Reading { batches: Box::new(batches), ..reading })
+    }
+
+    fn finish_reading(&self) -> Result<u64> {
+        self.inputs.finish_reading()
+    }
+
+    fn place(&self, origin: u64) -> String {
+        self.inputs.place(origin)
+    }
+}

@@ -1,0 +1,81 @@
+//! The command `run`: a pipeline with logs and signals.
+
+use std::io::{self, IsTerminal};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use clap::Args;
+use itertools::Itertools;
+use rowtide::{ErrorKind, Pipeline, Result, RunOptions};
+use serde_json::json;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
+use tracing_subscriber::prelude::*;
+
+use crate::report::{self, count};
+use crate::terminal::say;
+
+#[derive(Args)]
+pub(crate) struct Run {
+    /// The pipeline file
+    #[arg(value_name = "PIPELINE.toml")]
+    file: PathBuf,
+    /// Stop once the targets have all that is there
+    #[arg(long)]
+    once: bool,
+    /// First build this target afresh from all that its source still has
+    #[arg(long, value_name = "TARGET")]
+    full_refresh: Vec<String>,
+    /// Serve Prometheus metrics on this port of 127.0.0.1, or on ADDRESS:PORT
+    #[arg(long, value_name = "PORT", value_parser = address)]
+    metrics: Option<SocketAddr>,
+    /// Log in JSON, and print what the run did as one JSON object on standard output
+    #[arg(long)]
+    json: bool,
+}
+
+fn address(text: &str) -> Result<SocketAddr, std::net::AddrParseError> {
+    text.parse().map(|port| (Ipv4Addr::LOCALHOST, port).into()).or_else(|_| text.parse())
+}
+
+pub(crate) fn run(args: Run, memory: usize) -> Result<()> {
+    let pipeline = Pipeline::open(&args.file)?;
+    let Run { once, full_refresh, metrics, .. } = args;
+    let options = RunOptions { once, full_refresh, metrics, memory, ..RunOptions::default() };
+    for signal in [SIGTERM, SIGINT] {
+        // A second signal does not wait for the commit, which is safe too.
+        let registered = flag::register_conditional_default(signal, options.stop.clone())
+            .and_then(|_| flag::register(signal, options.stop.clone()));
+        registered.map_err(|cause| {
+            ErrorKind::Internal.error("cannot handle signals").with_cause(cause)
+        })?;
+    }
+    let filter =
+        tracing_subscriber::filter::Targets::new().with_target("rowtide", tracing::Level::INFO);
+    let logs = tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .with_ansi(io::stderr().is_terminal());
+    match args.json {
+        true => logs.json().flatten_event(true).finish().with(filter).init(),
+        false => logs.finish().with(filter).init(),
+    }
+
+    let ran = pipeline.run(&options)?;
+    if args.json {
+        return report::show(&json!({"targets": ran}), true, |_| String::new());
+    }
+    let line = |own: &rowtide::Ran| {
+        let set_aside = (own.files_set_aside > 0)
+            .then(|| format!(" Set {} aside.", count(own.files_set_aside, "file")));
+        format!(
+            "{}: {} in {}.{}",
+            own.target,
+            report::main_counts(&own.counts),
+            count(own.commits, "commit"),
+            set_aside.unwrap_or_default()
+        )
+    };
+    say(&ran.iter().map(line).join("\n"));
+    Ok(())
+}

@@ -1,0 +1,221 @@
+//! What a pipeline file can say, and the mistakes that can be found before anything runs.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::{Args, ValueEnum};
+use glob::Pattern;
+use humantime::parse_duration;
+use itertools::Itertools;
+use rowtide_core::Context;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::Pipeline;
+use super::keys::{Keys, Section, place};
+use super::target::Target;
+use crate::flags::{InputArgs, ShapeArgs};
+use crate::{ErrorKind, LoadOptions, Result, WriteOptions};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    #[serde(default)]
+    source: BTreeMap<Spanned<String>, Keys>,
+    #[serde(default)]
+    target: BTreeMap<Spanned<String>, Keys>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(super) enum Kind {
+    Folder,
+    Delta,
+}
+
+/// What a source's inputs are.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(super) enum Mode {
+    Apply,
+    Sync,
+    Replace,
+}
+
+/// How a folder is taken, and when a batch closes.
+#[derive(Args)]
+pub(super) struct Intake {
+    #[arg(long, value_parser = one_of::<Mode>, default_value = "apply")]
+    pub(super) mode: Mode,
+    #[arg(long)]
+    pub(super) by: Vec<String>,
+    #[arg(long)]
+    pub(super) allow_mass_delete: bool,
+    #[arg(long, default_value = "*")]
+    pub(super) pattern: Pattern,
+    #[arg(long, value_parser = parse_duration, default_value = "5s")]
+    pub(super) settle: Duration,
+    #[arg(long, default_value = "200")]
+    pub(super) batch_inputs: std::num::NonZeroUsize,
+    #[arg(long, default_value = "256MiB")]
+    pub(super) batch_size: ByteSize,
+    #[arg(long, value_parser = parse_duration, default_value = "0s")]
+    pub(super) batch_wait: Duration,
+}
+
+#[derive(Args)]
+struct SourceKeys {
+    #[arg(long, value_parser = one_of::<Kind>, default_value = "folder")]
+    kind: Kind,
+    #[arg(long, default_value = "")]
+    path: String,
+    #[command(flatten)]
+    intake: Intake,
+    #[command(flatten)]
+    input: InputArgs,
+}
+
+#[derive(Args)]
+struct TargetKeys {
+    #[arg(long)]
+    from: Option<String>,
+    #[arg(long, default_value = "")]
+    into: String,
+    #[arg(long)]
+    key: Vec<String>,
+    #[arg(long)]
+    partition_by: Vec<String>,
+    #[arg(long, value_parser = parse_duration)]
+    retain: Option<Duration>,
+    #[command(flatten)]
+    shape: ShapeArgs,
+}
+
+fn one_of<T: ValueEnum>(text: &str) -> Result<T, String> {
+    T::from_str(text, false).map_err(|_| {
+        let words = T::value_variants().iter().filter_map(T::to_possible_value);
+        format!("it is one of {}", words.map(|word| word.get_name().to_owned()).join(", "))
+    })
+}
+
+pub(super) struct Source {
+    pub(super) name: String,
+    pub(super) kind: Kind,
+    pub(super) path: String,
+    /// The file and line of the path.
+    pub(super) place: String,
+    pub(super) intake: Intake,
+    pub(super) options: WriteOptions,
+}
+
+pub(super) fn read(path: &Path) -> Result<Pipeline> {
+    let text = std::fs::read_to_string(path)
+        .context(ErrorKind::Usage, || format!("cannot read {}", path.display()))?;
+    let file: File = toml::from_str(&text).map_err(|error| {
+        ErrorKind::Usage.error(error.message()).within(&place(
+            path,
+            &text,
+            error.span().map_or(0, |span| span.start),
+        ))
+    })?;
+    let [sources, targets] = [&file.source, &file.target].map(|sections| {
+        let sections =
+            sections.iter().map(|(name, keys)| Section { file: path, text: &text, name, keys });
+        sections.sorted_by_key(|section| section.name.span().start).collect_vec()
+    });
+    if sources.is_empty() || targets.is_empty() {
+        return Err(ErrorKind::Usage
+            .error(format!("{} needs a [source.NAME] and a [target.NAME]", path.display())));
+    }
+    let mut pipeline =
+        Pipeline { sources: sources.iter().map(source).try_collect()?, targets: Vec::new() };
+    for section in &targets {
+        let target = target(section, &pipeline)?;
+        pipeline.targets.push(target);
+    }
+    Ok(pipeline)
+}
+
+/// A path or URL, as seen from the file.
+fn location(section: &Section, written: &str) -> String {
+    match section.file.parent().filter(|_| !written.contains("://")) {
+        Some(folder) => folder.join(written).components().as_path().to_string_lossy().into_owned(),
+        None => written.into(),
+    }
+}
+
+fn source(section: &Section) -> Result<Source> {
+    let keys =
+        section.parse(&["kind", "path"], |keys: SourceKeys| keys.input.resolve().map(drop))?;
+    let SourceKeys { kind, path, intake, input } = keys;
+    let (is_folder, mode) = (kind == Kind::Folder, intake.mode);
+    let fitting = [
+        (
+            &["mode", "pattern", "settle", "batch_size", "batch_wait", "op_column", "dialect"][..],
+            is_folder,
+            "a folder",
+        ),
+        (&["by"], mode == Mode::Replace, "mode = \"replace\""),
+        (&["allow_mass_delete"], mode == Mode::Sync, "mode = \"sync\""),
+        (&["sequence_by"], is_folder && mode != Mode::Sync, "a folder of changes or groups"),
+    ];
+    for (keys, fits, what) in fitting {
+        if let Some(key) = keys.iter().find(|key| !fits && section.has(key)) {
+            return Err(section.mistake(key, format!("`{key}` is only for {what}")));
+        }
+    }
+    if mode == Mode::Replace && intake.by.is_empty() {
+        return Err(
+            section.mistake("mode", "to replace groups, name their columns with by = [...]")
+        );
+    }
+    let (name, place) = (section.name.get_ref().clone(), section.place("path"));
+    Ok(Source {
+        name,
+        kind,
+        path: location(section, &path),
+        place,
+        intake,
+        options: input.resolve()?,
+    })
+}
+
+fn target(section: &Section, so_far: &Pipeline) -> Result<Target> {
+    let TargetKeys { from, into, key, partition_by, retain, shape } =
+        section.parse(&["into"], |_| Ok(()))?;
+    let names = so_far.sources.iter().map(|source| &source.name).collect_vec();
+    let source = match &from {
+        Some(from) => names.iter().position(|name| *name == from),
+        None => (names.len() == 1).then_some(0),
+    };
+    let source = source.ok_or_else(|| {
+        section.mistake(
+            "from",
+            format!("`from` must name one of the sources: {}", names.iter().join(", ")),
+        )
+    })?;
+    let (into, shape) = (location(section, &into), shape.resolve());
+    if so_far
+        .targets
+        .iter()
+        .map(|other| &other.into)
+        .chain([&so_far.sources[source].path])
+        .any(|other| Path::new(other) == Path::new(&into))
+    {
+        return Err(
+            section.mistake("into", format!("{into} is this target's source, or another target"))
+        );
+    }
+    shape
+        .iter()
+        .try_for_each(|shape| shape.check_options())
+        .map_err(|error| error.within(&section.place("shape")))?;
+    let load = LoadOptions { key, partition_by, shape, retain, ..LoadOptions::default() };
+    Ok(Target {
+        name: section.name.get_ref().clone(),
+        source,
+        into,
+        place: section.place(""),
+        load,
+    })
+}

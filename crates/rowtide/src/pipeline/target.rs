@@ -1,0 +1,239 @@
+//! One target of a pipeline: its bookmark, its first load, its writes and its rebuilding.
+
+use rowtide_core::driver::Inputs;
+use rowtide_core::names::{fold, shell_word};
+use rowtide_core::target::{Advance, Bookmark};
+use tracing::info;
+
+use super::file::{Kind, Mode, Source};
+use super::metrics::{Metrics, TargetMetrics};
+use super::{Progress, Ran, RunOptions};
+use crate::{At, ErrorKind, Input, LoadOptions, Result, Shape, Summary, Table, WriteOptions};
+
+/// Where a target is rebuilt. Other engines and upkeep skip this folder.
+const REFRESH_FOLDER: &str = "_rowtide/refresh";
+
+pub(super) struct Target {
+    pub(super) name: String,
+    pub(super) source: usize,
+    pub(super) into: String,
+    /// The file and line of its section.
+    pub(super) place: String,
+    pub(super) load: LoadOptions,
+}
+
+/// A target while the pipeline runs.
+pub(super) struct Sink<'a> {
+    pub(super) target: &'a Target,
+    source: &'a Source,
+    table: Table,
+    /// While `table` is being built afresh, the one that it is to replace.
+    replaces: Option<Table>,
+    pub(super) metrics: TargetMetrics,
+    pub(super) ran: Ran,
+}
+
+/// What a target is when a batch is planned for it.
+pub(super) struct Standing {
+    pub(super) exists: bool,
+    pub(super) keeps_history: bool,
+    pub(super) bookmark: Option<Bookmark>,
+}
+
+/// One write's worth of a source.
+pub(super) struct Batch {
+    pub(super) inputs: Vec<Input>,
+    pub(super) mode: Mode,
+    pub(super) options: WriteOptions,
+    /// The key of a new table, unless the file gives one.
+    pub(super) key: Vec<String>,
+    /// The bookmark after it.
+    pub(super) reaches: Bookmark,
+}
+
+impl<'a> Sink<'a> {
+    pub(super) fn open(
+        target: &'a Target,
+        sources: &'a [Source],
+        options: &RunOptions,
+        metrics: &Metrics,
+    ) -> Result<Self> {
+        let open = |location: &str| {
+            Table::at(location).and_then(|table| table.with_memory(options.memory))
+        };
+        let (source, mut table, mut replaces) =
+            (&sources[target.source], open(&target.into)?, None);
+        let exists = table.delta.newest()?.is_some();
+        if exists && options.full_refresh.contains(&target.name) {
+            let fresh = open(&format!("{}/{REFRESH_FOLDER}", target.into.trim_end_matches('/')))?;
+            if fresh.delta.newest()?.is_some() {
+                fresh.drop(&|_| Ok(()), false)?;
+            }
+            replaces = Some(std::mem::replace(&mut table, fresh));
+        }
+        let ran = Ran { target: target.name.clone(), ..Ran::default() };
+        let sink = Self { target, source, table, replaces, metrics: metrics.of(&target.name), ran };
+        sink.check_design().map_err(|error| error.within(&target.place))?;
+        Ok(sink)
+    }
+
+    /// A table that exists is never redesigned just because the file has changed.
+    fn check_design(&self) -> Result<()> {
+        let (name, load) = (&self.target.name, &self.target.load);
+        let Some(version) = self.table.delta.newest()? else {
+            let needs_key =
+                self.source.kind == Kind::Folder && self.source.intake.mode != Mode::Replace;
+            return match load.key.is_empty() && needs_key {
+                true => Err(ErrorKind::Usage
+                    .error(format!("`{name}` lacks the key `key`, which its new table needs"))),
+                false => Ok(()),
+            };
+        };
+        let layout = version.layout();
+        let key = layout.key.iter().map(|&column| fold(layout.name(column)));
+        let spelled_out = |shape: &Shape| Shape { columns: shape.own_columns(), ..shape.clone() };
+        let other = if !load.key.is_empty() && !key.eq(load.key.iter().map(|name| fold(name))) {
+            "key"
+        } else if load
+            .shape
+            .as_ref()
+            .is_some_and(|shape| spelled_out(shape) != spelled_out(&layout.shape))
+        {
+            "shape"
+        } else {
+            return Ok(());
+        };
+        Err(ErrorKind::Usage
+            .error(format!("{} has another {other} than the file gives it", self.target.into))
+            .with_remedy(format!(
+                "make the file match rowtide info, or rebuild the table with --full-refresh {}",
+                shell_word(name)
+            )))
+    }
+
+    pub(super) fn is_refreshing(&self) -> bool {
+        self.replaces.is_some()
+    }
+
+    pub(super) fn standing(&self) -> Result<Standing> {
+        let Some(version) = self.table.delta.newest()? else {
+            let keeps_history = self.target.load.shape.as_ref().is_some_and(Shape::keeps_history);
+            return Ok(Standing { exists: false, keeps_history, bookmark: None });
+        };
+        let bookmark = version.positions()?.sources.remove(&self.source.name);
+        if bookmark.as_ref().is_some_and(|own| own.is_doubted) {
+            return Err(ErrorKind::Refused
+                .error(format!(
+                    "another engine has restored {}, so its bookmark may be ahead of its rows",
+                    self.target.into
+                ))
+                .with_remedy(self.refresh_remedy()));
+        }
+        Ok(Standing {
+            exists: true,
+            keeps_history: version.layout().shape.keeps_history(),
+            bookmark,
+        })
+    }
+
+    pub(super) fn refresh_remedy(&self) -> String {
+        format!("rebuild it with --full-refresh {}", shell_word(&self.target.name))
+    }
+
+    /// Fails if the table refuses every write, so that no input is blamed for that.
+    pub(super) fn require_writable(&self) -> Result<()> {
+        self.table.delta.newest()?.map_or(Ok(()), |version| version.check_writable())
+    }
+
+    /// Commits the batch, unless another runner has moved the bookmark since `standing`.
+    pub(super) fn write(&mut self, standing: &Standing, batch: Batch) -> Result<()> {
+        let Batch { inputs, mode, mut options, key, reaches } = batch;
+        let (table, intake, position) =
+            (&self.table, &self.source.intake, reaches.position.clone());
+        if !standing.keeps_history {
+            (options.effective_column, options.effective_at) = (None, None);
+        }
+        // It orders whole groups, not the changes of each key.
+        let sequence = if mode == Mode::Replace {
+            std::mem::take(&mut options.sequence_by)
+        } else {
+            Vec::new()
+        };
+        options.advance = Some(Advance {
+            source: self.source.name.clone(),
+            from: standing.bookmark.clone(),
+            to: reaches,
+        });
+        let written = match mode {
+            _ if !standing.exists => {
+                let key = if self.target.load.key.is_empty() {
+                    key
+                } else {
+                    self.target.load.key.clone()
+                };
+                table.load(inputs, &LoadOptions { key, ..self.target.load.clone() }, &options)
+            }
+            Mode::Apply => table.apply(inputs, &options),
+            Mode::Sync => table.sync(inputs, intake.allow_mass_delete, &options),
+            Mode::Replace => {
+                table.replace_groups(inputs, &intake.by, Inputs::Versions(&sequence), &options)
+            }
+        };
+        match written {
+            Err(error)
+                if error.kind() == ErrorKind::AlreadyExists && table.delta.newest()?.is_some() => {}
+            written => self.note(written?, &position),
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, summary: Summary, position: &str) {
+        let Summary { version, counts, changed: true, .. } = summary else { return };
+        self.ran = Ran {
+            version,
+            commits: self.ran.commits + 1,
+            counts: self.ran.counts + counts,
+            ..self.ran.clone()
+        };
+        self.metrics.note_commit(&counts);
+        let (table, source) = (&self.target.name, &self.source.name);
+        info!(
+            table,
+            source,
+            position,
+            version,
+            counts.inserted,
+            counts.updated,
+            counts.deleted,
+            counts.unchanged,
+            "committed"
+        );
+    }
+
+    /// Once a rebuilt table has caught up, publishes it in one commit.
+    pub(super) fn finish_refresh(&mut self, progress: Progress) -> Result<Progress> {
+        let Some(old) = self.replaces.clone().filter(|_| progress == Progress::CaughtUp) else {
+            return Ok(progress);
+        };
+        let Some(rebuilt) = self.table.delta.newest()? else {
+            return Err(ErrorKind::Refused.error("its source has nothing to rebuild it from"));
+        };
+        // The source may have lost most of what the table was built from.
+        let (rows, old_rows) = (rebuilt.rows()?, old.delta.version(At::Newest)?.rows()?);
+        if 2 * rows < old_rows {
+            let [fresh, table] = [&self.table, &old].map(|own| shell_word(own.delta.name()));
+            return Err(ErrorKind::Refused
+                .error(format!(
+                    "rebuilt from its source it has {rows} rows, in place of {old_rows}"
+                ))
+                .with_remedy(format!(
+                    "if that is meant, run: rowtide promote {fresh} --into {table}"
+                )));
+        }
+        self.ran.version = self.table.promote(At::Newest, &old, true, false)?.version;
+        info!(table = self.target.name, version = self.ran.version, "rebuilt");
+        self.replaces = None;
+        std::mem::replace(&mut self.table, old).drop(&|_| Ok(()), false)?;
+        Ok(progress)
+    }
+}

@@ -1,0 +1,153 @@
+"""Pipelines as they are run: beside writers, in pairs, killed and stopped."""
+
+import json
+import random
+import signal
+import subprocess
+import time
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from conftest import BINARY
+from readers import delta_rs
+
+FOLDER = '[source.s]\nkind = "folder"\npath = "in"\n'
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return result
+
+
+class Pipeline:
+    def __init__(self, folder):
+        self.folder, self.runners = folder, []
+        self.file, self.incoming = folder / "pipeline.toml", folder / "in"
+        self.incoming.mkdir()
+
+    def start(self, *options):
+        """A runner that is watching by the time that this returns."""
+        log = self.folder / f"log-{len(self.runners)}"
+        with log.open("w") as opened:
+            command = [BINARY, "run", self.file, "--json", *options]
+            runner = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=opened)
+        runner.logs = lambda: [json.loads(line) for line in log.read_text().split("\n")[:-1]]
+        self.runners.append(runner)
+        wait_for(lambda: any(line["message"] == "running" for line in runner.logs()))
+        return runner
+
+    def land(self, name, text):
+        unfinished = self.incoming / f".{name}"
+        unfinished.write_text(text.replace(" ", "\n") + "\n")
+        unfinished.rename(self.incoming / name)
+
+    def stop(self, runner):
+        runner.send_signal(signal.SIGTERM)
+        report, _ = runner.communicate()
+        assert runner.returncode == 0
+        return json.loads(report)["targets"]
+
+
+@pytest.fixture
+def pipeline(tmp_path):
+    own = Pipeline(tmp_path)
+    yield own
+    for runner in own.runners:
+        runner.kill()
+        runner.wait()
+        runner.stdout.close()
+
+
+def lines(rowtide, table):
+    return rowtide.lines(table) if (table / "_delta_log" / f"{0:020}.json").exists() else ""
+
+
+def test_documents_from_four_writers_end_as_their_newest_versions(rowtide, pipeline, table):
+    target = f'[target.t]\ninto = "{table.name}"\n'
+    pipeline.file.write_text(f'{FOLDER}mode = "replace"\nby = ["doc"]\nsettle = "1h"\n{target}')
+    runners = [pipeline.start(), pipeline.start()]
+
+    def submit(writer):
+        draw, newest = random.Random(writer), {}
+        for number in range(250):
+            doc = f"w{writer}d{draw.randrange(150)}"
+            newest[doc] = [f"{doc},{number},{page}" for page in range(draw.randint(1, 4))]
+            name = draw.choice([doc, f"{doc}-{number}"])
+            pipeline.land(f"{name}.csv", " ".join(["doc,revision,page", *newest[doc]]))
+        return [row for rows in newest.values() for row in rows]
+
+    with ThreadPoolExecutor(4) as writers:
+        expected = sorted(row for rows in writers.map(submit, range(4)) for row in rows)
+    wait_for(lambda: lines(rowtide, table) == " ".join(expected))
+    assert [pipeline.stop(runner)[0]["files_set_aside"] for runner in runners] == [0, 0]
+    assert (
+        sorted(",".join(map(str, row.values())) for row in delta_rs(table).to_pylist()) == expected
+    )
+
+
+def test_each_target_takes_each_file_once_whenever_the_runner_is_killed(rowtide, pipeline):
+    """Clock-timed changes would be posted again if their file were."""
+    shapes = {"now": "", "revisions": 'shape = "revisions"\n', "ledger": 'shape = "ledger"\n'}
+    targets = (
+        f'[target.{name}]\ninto = "{name}"\nkey = "id"\n{own}' for name, own in shapes.items()
+    )
+    pipeline.file.write_text(f'{FOLDER}settle = "0s"\nbatch_inputs = 2\n{"".join(targets)}')
+    draw, files = random.Random(1), 60
+    for number in range(files):
+        pipeline.land(f"{number:03}.csv", f"op,id,n u,1,{2 * number} u,1,{2 * number + 1}")
+    for _ in range(12):
+        runner = pipeline.start()
+        time.sleep(draw.uniform(0, 0.15))
+        runner.kill()
+    rowtide("run", pipeline.file, "--once")
+
+    assert rowtide.lines(pipeline.folder / "now") == f"1,{2 * files - 1}"
+    revisions = delta_rs(pipeline.folder / "revisions").select(["rev", "n"]).sort_by("rev")
+    assert revisions["n"].to_pylist() == list(range(2 * files))
+    assert len(delta_rs(pipeline.folder / "ledger")) == 4 * files - 1
+
+
+@pytest.mark.parametrize("is_open_at_start", [False, True])
+def test_a_file_is_not_taken_while_it_is_open(rowtide, pipeline, table, is_open_at_start):
+    pipeline.file.write_text(f'{FOLDER}settle = "50ms"\n[target.t]\ninto = "table"\nkey = "id"\n')
+    if not is_open_at_start:
+        pipeline.start()
+    with (pipeline.incoming / "slow.csv").open("w") as slow:
+        slow.write("id,v\n1,hal")
+        slow.flush()
+        if is_open_at_start:
+            pipeline.start()
+        time.sleep(0.3)
+        pipeline.land("quick.csv", "id,v 2,quick")
+        assert wait_for(lambda: lines(rowtide, table)) == "2,quick"
+        slow.write("f and half\n")
+    wait_for(lambda: lines(rowtide, table) == "1,half and half 2,quick")
+
+
+def test_a_passing_fault_is_tried_again_and_shows_in_the_metrics(rowtide, pipeline, table):
+    pipeline.file.write_text(f'{FOLDER}[target.t]\ninto = "table"\nkey = "id"\n')
+    rowtide.load("id,v 1,a", table, "--key", "id")
+    obstacle = table / "_rowtide" / "state"
+    obstacle.write_text("no folder")
+    runner = pipeline.start("--metrics", "0")
+    [address] = [line["address"] for line in runner.logs() if "address" in line]
+    assert address.startswith("127.0.0.1:")
+
+    def metric(name):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"http://{address}/metrics") as answer:
+            text = answer.read().decode()
+        return float(dict(line.split(" ", 1) for line in text.splitlines())[f"rowtide_{name}"])
+
+    pipeline.land("a.csv", "id,v 1,b")
+    wait_for(lambda: metric('errors_total{target="t"}') >= 2)
+    assert metric('waiting_inputs{target="t"}') == 1 and metric('lag_seconds{target="t"}') > 0
+    obstacle.unlink()
+    wait_for(lambda: metric('waiting_inputs{target="t"}') == 0)
+    assert metric('rows_total{target="t",change="updated"}') == 1
+    assert pipeline.stop(runner)[0]["commits"] == 1
+    assert rowtide("info", table)["sources"]["s"]["position"] == "a.csv"
