@@ -151,3 +151,12 @@ def test_a_passing_fault_is_tried_again_and_shows_in_the_metrics(rowtide, pipeli
     assert metric('rows_total{target="t",change="updated"}') == 1
     assert pipeline.stop(runner)[0]["commits"] == 1
     assert rowtide("info", table)["sources"]["s"]["position"] == "a.csv"
+
+
+def test_a_renamed_file_does_not_overtake_one_that_is_settling(rowtide, pipeline, table):
+    pipeline.file.write_text(f'{FOLDER}settle = "1s"\n[target.t]\ninto = "table"\nkey = "id"\n')
+    pipeline.start()
+    (pipeline.incoming / "a.csv").write_text("id,v\n1,old\n2,old\n")
+    pipeline.land("b.csv", "id,v 1,new 3,new")
+    wait_for(lambda: len(lines(rowtide, table).split()) == 3)
+    assert lines(rowtide, table) == "1,new 2,old 3,new"

@@ -192,6 +192,13 @@ pub struct Bookmark {
     pub is_doubted: bool,
 }
 
+impl Bookmark {
+    /// One that has just reached this position, with no files.
+    pub fn now(position: String) -> Self {
+        Self { position, files: BTreeSet::new(), time: Time::now(), is_doubted: false }
+    }
+}
+
 /// A move of a [`Bookmark`] that commits with a write's rows.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Advance {

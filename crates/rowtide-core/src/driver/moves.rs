@@ -38,7 +38,7 @@ pub(super) struct Finder {
 }
 
 /// Whether two positions are the same, but for the last two bytes, which can rank a removal first.
-fn same_moment(a: &Changes, a_row: usize, b: &Changes, b_row: usize) -> bool {
+pub(super) fn same_moment(a: &Changes, a_row: usize, b: &Changes, b_row: usize) -> bool {
     let (a, b) = (a.positions().value(a_row), b.positions().value(b_row));
     a[..a.len().saturating_sub(2)] == b[..b.len().saturating_sub(2)]
 }
@@ -138,7 +138,7 @@ pub(super) fn carried_rows(
     moves.sort_by_key(|own| (&own.position, own.update));
     for own in moves {
         let Some(mut piece) = old_keys.remove(&own.update) else { continue };
-        piece.drop_plain_befores(&carried)?;
+        piece.drop_plain_befores(&carried, false)?;
         let stored = table.find(&piece.keys)?;
         if let Some(positions) = positions {
             piece.spans[0].start +=

@@ -8,6 +8,7 @@ use rayon::prelude::*;
 
 use super::backlog::Truncate;
 use super::complete::Carried;
+use super::moves::same_moment;
 use crate::{Changes, Keys, Layout, Op, Result, batches};
 
 /// A piece is copied a few times on its way, so it should stay in the processor's cache.
@@ -133,14 +134,23 @@ impl Group {
 
 impl Piece {
     /// Whether this is the old image of an update that keeps its key, and so says nothing.
-    fn is_plain_before(&self, row: usize, span: &Range<usize>) -> bool {
-        self.ops[row] == Op::Before
-            && row + 1 < span.end
-            && matches!(self.ops[row + 1], Op::Update | Op::Amend)
+    fn is_plain_before(&self, row: usize, span: &Range<usize>, pairs_by_position: bool) -> bool {
+        // Where inputs overlap, the copies of an old image come together.
+        let next = (row..span.end).find(|&next| self.ops[next] != Op::Before);
+        next.is_some_and(|next| {
+            next > row
+                && matches!(self.ops[next], Op::Update | Op::Amend)
+                && (!pairs_by_position || same_moment(&self.changes, row, &self.changes, next))
+        })
     }
 
-    /// Leaves out the old images that say nothing.
-    pub(super) fn drop_plain_befores(&mut self, carried: &Carried) -> Result<()> {
+    /// Leaves out the old images that say nothing. With `pairs_by_position`, one whose key comes
+    /// back by a later update is kept.
+    pub(super) fn drop_plain_befores(
+        &mut self,
+        carried: &Carried,
+        pairs_by_position: bool,
+    ) -> Result<()> {
         if !self.ops.contains(&Op::Before) {
             return Ok(());
         }
@@ -148,7 +158,7 @@ impl Piece {
         let (mut spans, mut start) = (Vec::with_capacity(self.spans.len()), 0);
         for span in &self.spans {
             let kept = span.clone().filter(|&row| {
-                !self.is_plain_before(row, span)
+                !self.is_plain_before(row, span, pairs_by_position)
                     || carried.removals.contains_key(&self.changes.origin(row))
             });
             let end = start + kept.inspect(|&row| keep[row] = true).count();

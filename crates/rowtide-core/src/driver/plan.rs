@@ -11,7 +11,7 @@ use super::plain::Plain;
 use crate::changes::ColumnSet;
 use crate::fingerprint::{fingerprints, share_of};
 use crate::shape::current::{self, Timelines};
-use crate::source::{Source, Timing};
+use crate::source::{SEQUENCE, Source, Timing};
 use crate::target::{Edits, Found, Positions};
 use crate::{Changes, Counts, Error, ErrorKind, Layout, Op, Result};
 
@@ -37,7 +37,10 @@ pub(super) struct Planner<'a> {
 
 impl Planner<'_> {
     pub(super) fn plan(&self, mut piece: Piece) -> Result<(Edits, Counts)> {
-        piece.drop_plain_befores(self.carried)?;
+        // A sequence column of the row has another value in its old image.
+        let is_by_log = self.is_positioned
+            && self.positions.kind.as_ref().is_some_and(|kind| !kind.starts_with(SEQUENCE));
+        piece.drop_plain_befores(self.carried, is_by_log && self.table.keeps_history())?;
         let lone_before =
             || piece.spans.iter().cloned().flatten().find(|&row| piece.ops[row] == Op::Before);
         if let Some(doubt) = self.doubts_befores

@@ -9,7 +9,7 @@ use super::plain::Plain;
 use super::{Write, workers};
 use crate::source::{Reading, Source, Task};
 use crate::target::RowId;
-use crate::{Changes, Keys, Layout, Result, batches, parallel};
+use crate::{Changes, ErrorKind, Keys, Layout, Result, batches, parallel};
 
 /// A source without the rows of groups of which another input, or the table, has a newer version.
 pub(super) struct Winners<'a> {
@@ -37,6 +37,10 @@ impl<'a> Winners<'a> {
         write: &Write,
     ) -> Result<Self> {
         let sequence = table.layout.flat_columns(sequence, "sequence")?;
+        // Skipping a version would lose it from history, or the keys that it takes from other groups.
+        let key = &table.layout.key;
+        let may_skip =
+            !table.keeps_history() && (key.is_empty() || by.iter().all(|own| key.contains(own)));
         let mut newest = BTreeMap::<Vec<u8>, (Vec<u8>, usize)>::new();
         parallel::in_order(
             workers(write.memory),
@@ -48,6 +52,11 @@ impl<'a> Winners<'a> {
                         if values.is_empty() { &[] } else { values.get(row) },
                         input_of(&changes, row),
                     );
+                    if !may_skip && newest.get(group).is_some_and(|(_, from)| *from != input) {
+                        return Err(ErrorKind::Refused
+                            .error("two inputs have one group")
+                            .with_remedy("take them one after the other"));
+                    }
                     if newest
                         .get(group)
                         .is_none_or(|(best, from)| (best.as_slice(), *from) < (value, input))

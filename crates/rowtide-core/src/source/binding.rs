@@ -4,7 +4,7 @@ use arrow::datatypes::DataType;
 use itertools::Itertools;
 
 use super::dialect::{DIALECTS, Dialect, OPCODE};
-use super::{FeedOptions, Order, RowSource, Timing, WantedColumn};
+use super::{FeedOptions, Order, RowSource, SEQUENCE, Timing, WantedColumn};
 use crate::names::{find_name, fold, nearest_name, shell_word, suggest_name};
 use crate::{ErrorKind, Layout, OpColumn, Result, types};
 
@@ -305,7 +305,7 @@ impl Binding {
         }
         let kinds: Option<Vec<String>> = kinds.into_iter().collect();
         self.order =
-            kinds.map(|kinds| Order::Positions(format!("sequence ({})", kinds.join(", "))));
+            kinds.map(|kinds| Order::Positions(format!("{SEQUENCE} ({})", kinds.join(", "))));
         Ok(())
     }
 

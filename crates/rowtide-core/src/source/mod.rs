@@ -21,6 +21,9 @@ pub use rows::{
 
 use crate::{Changes, Layout, Result};
 
+/// Starts the kind of the positions that `--sequence-by` gives.
+pub(crate) const SEQUENCE: &str = "sequence";
+
 /// Yields changes. It knows a table's layout, and nothing else of the target.
 pub trait Source: Sync {
     /// The layout that the table needs to take these changes, which is mostly the one that it has.

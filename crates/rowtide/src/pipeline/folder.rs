@@ -1,6 +1,6 @@
 //! The source `folder`: batches of the files that a target has not taken, and what becomes of bad ones.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::SyncSender;
@@ -12,13 +12,16 @@ use rowtide_core::target::Bookmark;
 use tracing::error;
 
 use super::file::{Mode, Source};
-use super::landing::{Landed, Landings};
+use super::landing::{Landed, Landings, Readiness};
 use super::target::{Batch, Sink, Standing};
 use super::{Progress, Tap};
-use crate::{Error, ErrorKind, Input, Result, Time};
+use crate::{Counts, Error, ErrorKind, Input, Result};
 
 /// Within the watched folder. Its name keeps it from being taken.
 const REJECTED: &str = "_rejected";
+
+/// A larger file has rows.
+const LONGEST_HEADER: u64 = 64 << 10;
 
 pub(super) struct Folder<'a> {
     source: &'a Source,
@@ -27,13 +30,24 @@ pub(super) struct Folder<'a> {
     last_landing: Option<SystemTime>,
     /// Files that are still in the folder, though some target has refused them.
     refused: Vec<Landed>,
+    /// By target, the files that were all refused, and wait for one that shows whose fault that is.
+    held_back: HashMap<String, Vec<u64>>,
+    /// Whether each small file that could make a new table has rows.
+    has_rows: HashMap<u64, bool>,
 }
 
 impl<'a> Folder<'a> {
     pub(super) fn watch(source: &'a Source, wake: SyncSender<()>, once: bool) -> Result<Self> {
         let landings = Landings::watch(Path::new(&source.path), wake)
             .map_err(|error| error.within(&source.place))?;
-        Ok(Self { source, landings, last_landing: once.then(SystemTime::now), refused: Vec::new() })
+        Ok(Self {
+            source,
+            landings,
+            last_landing: once.then(SystemTime::now),
+            refused: Vec::new(),
+            held_back: HashMap::new(),
+            has_rows: HashMap::new(),
+        })
     }
 
     /// Where a bad file goes. The id keeps two bad files of one name apart.
@@ -41,13 +55,43 @@ impl<'a> Folder<'a> {
         self.landings.folder.join(REJECTED).join(format!("{:016x}", file.id))
     }
 
-    /// While this exists, the target passes the file over, also after a restart.
     fn reason(&self, file: &Landed, sink: &Sink) -> PathBuf {
         let target = sink
             .target
             .name
             .replace(|own: char| !own.is_alphanumeric() && !"-_".contains(own), "_");
         self.aside(file).join(format!("_reason.{target}.txt"))
+    }
+
+    /// The reason outlasts a restart. A file that is moved back has landed after it, and is tried again.
+    fn is_refused(&self, file: &Landed, sink: &Sink) -> bool {
+        self.reason(file, sink)
+            .metadata()
+            .and_then(|about| about.modified())
+            .is_ok_and(|time| time >= file.time)
+    }
+
+    /// What a dry run makes of one file, unless it is refused.
+    fn try_out(&self, file: &Landed, standing: &Standing, sink: &Sink) -> Result<Option<Counts>> {
+        let Some(input) = self.open(file)? else { return Ok(None) };
+        match sink.try_out(standing, self.batch(vec![input], Bookmark::now(String::new()))) {
+            Err(error) if is_about_input(&error) => Ok(None),
+            counts => counts.map(Some),
+        }
+    }
+
+    /// A file without rows cannot show a new table's types, so it waits until there is one.
+    fn can_make_table(&mut self, file: &Landed, standing: &Standing, sink: &Sink) -> Result<bool> {
+        if file.size <= LONGEST_HEADER && !self.has_rows.contains_key(&file.id) {
+            let has_rows = self.try_out(file, standing, sink)? != Some(Counts::default());
+            self.has_rows.insert(file.id, has_rows);
+        }
+        Ok(self.has_rows.get(&file.id) != Some(&false))
+    }
+
+    fn batch(&self, inputs: Vec<Input>, reaches: Bookmark) -> Batch {
+        let (mode, options) = (self.source.intake.mode, self.source.options.clone());
+        Batch { inputs, mode, options, key: Vec::new(), reaches }
     }
 
     /// The first of the complete files, as far as they make one batch.
@@ -87,47 +131,75 @@ impl<'a> Folder<'a> {
     }
 
     /// Commits the first of `files`: all, or if they are refused together, fewer.
+    /// Gives the refusal of the very first, if it comes to that.
     fn take(
-        &mut self,
+        &self,
         mut files: &[&Landed],
         listed: &[Landed],
         standing: &Standing,
         sink: &mut Sink,
-    ) -> Result<()> {
+    ) -> Result<Option<Error>> {
         loop {
             let Some(inputs) = files.iter().map(|file| self.open(file)).try_collect()? else {
-                return Ok(());
+                return Ok(None);
             };
             // A file that has left the folder need not be remembered.
             let taken =
                 |id: &u64| standing.bookmark.as_ref().is_some_and(|own| own.files.contains(id));
             let reaches = Bookmark {
-                position: files[files.len() - 1].name.to_string_lossy().into_owned(),
                 files: listed
                     .iter()
                     .map(|file| file.id)
                     .filter(taken)
                     .chain(files.iter().map(|file| file.id))
                     .collect(),
-                time: Time::now(),
-                is_doubted: false,
+                ..Bookmark::now(files[files.len() - 1].name.to_string_lossy().into_owned())
             };
-            let (mode, options) = (self.source.intake.mode, self.source.options.clone());
-            match (
-                sink.write(standing, Batch { inputs, mode, options, key: Vec::new(), reaches }),
-                files,
-            ) {
-                (Err(error), [_, _, ..]) if is_about_input(&error) => {
-                    files = &files[..files.len() / 2]
-                }
-                (Err(error), [file])
-                    if is_about_input(&error) && error.kind() != ErrorKind::Usage =>
-                {
-                    return sink.require_writable().and_then(|()| self.refuse(file, &error, sink));
-                }
-                (written, _) => return written,
+            match sink.write(standing, self.batch(inputs, reaches)) {
+                Err(error) if is_about_input(&error) && files.len() == 1 => return Ok(Some(error)),
+                Err(error) if is_about_input(&error) => files = &files[..files.len() / 2],
+                written => return written.map(|()| None),
             }
         }
+    }
+
+    /// Sets the first of the complete files aside, if the fault is its own and not the pipeline's.
+    fn blame(
+        &mut self,
+        complete: &[&Landed],
+        why: Error,
+        standing: &Standing,
+        sink: &mut Sink,
+    ) -> Result<Progress> {
+        let file = complete[0];
+        let named =
+            |why: Error| match file.name.to_str().filter(|name| !why.to_string().contains(name)) {
+                Some(name) => why.within(name),
+                None => why,
+            };
+        sink.require_writable()?;
+        if sink.is_refreshing() {
+            return Err(named(why).with_remedy("a rebuild takes every file, so nothing was published; give the file's columns their types with column_type, or move it away"));
+        }
+        let mut is_bad = standing.bookmark.is_some() && why.kind() != ErrorKind::Usage;
+        for other in &complete[1..] {
+            is_bad = is_bad || self.try_out(other, standing, sink)?.is_some();
+        }
+        if is_bad {
+            return self.refuse(file, &why, sink).map(|()| Progress::Busy);
+        }
+        if self.last_landing.is_some() {
+            return Err(named(why));
+        }
+        sink.metrics.errors.inc();
+        error!(
+            table = sink.target.name,
+            reason = named(why).report(),
+            "no file can be taken; waiting for one that can"
+        );
+        self.held_back
+            .insert(sink.target.name.clone(), complete.iter().map(|file| file.id).collect());
+        Ok(Progress::Waiting)
     }
 
     fn refuse(&mut self, file: &Landed, why: &Error, sink: &mut Sink) -> Result<()> {
@@ -150,14 +222,16 @@ impl Tap for Folder<'_> {
     fn feed(&mut self, sink: &mut Sink) -> Result<Progress> {
         // The bookmark first: each file in it was there before the listing, so one that is not listed has left.
         let standing = sink.standing()?;
-        let listed = self.landings.list(&self.source.intake.pattern)?;
+        let listed = self.landings.list()?;
         let none = Default::default();
         let taken = standing.bookmark.as_ref().map_or(&none, |own| &own.files);
         let new = listed.iter().filter(|file| {
-            !taken.contains(&file.id) && self.last_landing.is_none_or(|last| file.time <= last)
+            !taken.contains(&file.id)
+                && self.source.intake.pattern.matches(&file.name.to_string_lossy())
+                && self.last_landing.is_none_or(|last| file.time <= last)
         });
         let (refused, waiting): (Vec<_>, Vec<_>) =
-            new.partition(|file| self.reason(file, sink).exists());
+            new.partition(|file| self.is_refused(file, sink));
         let known: HashSet<u64> = self.refused.iter().map(|file| file.id).collect();
         self.refused.extend(refused.into_iter().filter(|file| !known.contains(&file.id)).cloned());
         sink.metrics.note_lag(
@@ -165,10 +239,28 @@ impl Tap for Folder<'_> {
             waiting.first().map_or(Duration::ZERO, |file| file.age()),
         );
 
-        let (complete, is_settling) =
-            self.landings.complete(waiting.into_iter(), self.source.intake.settle);
-        match self.close_batch(&complete, &standing) {
-            Some(batch) => self.take(batch, &listed, &standing, sink).map(|()| Progress::Busy),
+        let Readiness { mut complete, open, is_settling } =
+            self.landings.sort_out(waiting.into_iter(), self.source.intake.settle);
+        if let Some(file) = open.first().filter(|_| sink.is_refreshing()) {
+            let name = file.name.display();
+            return Err(ErrorKind::Refused
+                .error(format!("{name} is open for writing, and a rebuild takes every file")));
+        }
+        while !standing.exists
+            && !complete.is_empty()
+            && !self.can_make_table(complete[0], &standing, sink)?
+        {
+            complete.remove(0);
+        }
+        let is_held_back = self
+            .held_back
+            .get(&sink.target.name)
+            .is_some_and(|held| held.iter().eq(complete.iter().map(|file| &file.id)));
+        match self.close_batch(&complete, &standing).filter(|_| !is_held_back) {
+            Some(batch) => match self.take(batch, &listed, &standing, sink)? {
+                Some(refusal) => self.blame(&complete, refusal, &standing, sink),
+                None => Ok(Progress::Busy),
+            },
             None if is_settling || !complete.is_empty() => Ok(Progress::Waiting),
             None => Ok(Progress::CaughtUp),
         }
@@ -180,7 +272,8 @@ impl Tap for Folder<'_> {
             let is_through = |sink: &&Sink| -> Result<bool> {
                 let has_it =
                     sink.standing()?.bookmark.is_some_and(|own| own.files.contains(&file.id));
-                Ok((has_it || self.reason(&file, sink).exists()) && !sink.is_refreshing())
+                let wants_it = sink.source.intake.pattern.matches(&file.name.to_string_lossy());
+                Ok((has_it || !wants_it || self.is_refused(&file, sink)) && !sink.is_refreshing())
             };
             if sinks.iter().map(is_through).process_results(|mut each| each.all(|is| is))?
                 && self.open(&file)?.is_some()

@@ -4,6 +4,7 @@ use std::io::Seek;
 use std::time::Duration;
 
 use rowtide_core::Context;
+use rowtide_core::names::fold;
 use rowtide_core::target::Bookmark;
 use rowtide_delta::Version;
 
@@ -18,22 +19,33 @@ pub(super) struct Follower<'a> {
 }
 
 impl<'a> Follower<'a> {
-    pub(super) fn new(source: &'a Source, options: &RunOptions) -> Result<Self> {
-        let table = Table::at(&source.path).map_err(|error| error.within(&source.place))?;
+    pub(super) fn new(source: &'a Source, is_target: bool, options: &RunOptions) -> Result<Self> {
+        let table = Table::at(&source.path).and_then(|table| match is_target {
+            true => Ok(table),
+            false => table.delta.version(At::Newest).map(|_| table),
+        });
+        let table = table.map_err(|error| error.within(&source.place))?;
         Ok(Self { source, table: table.with_memory(options.memory)? })
     }
 
     fn batch(&self, input: Input, mode: Mode, options: WriteOptions, last: &Version) -> Batch {
-        let key =
-            last.layout().row_key().into_iter().map(|column| last.layout().name(column).to_owned());
+        let key = last
+            .layout()
+            .row_key()
+            .into_iter()
+            .map(|column| {
+                let name = last.layout().name(column);
+                let renamed = options.rename.iter().find(|(old, _)| fold(old) == fold(name));
+                renamed.map_or(name, |(_, new)| new).to_owned()
+            })
+            .collect();
         let position = format!("version {} of {}", last.number(), last.table_id());
-        let reaches =
-            Bookmark { position, files: Default::default(), time: Time::now(), is_doubted: false };
+        let reaches = Bookmark::now(position);
         Batch {
             inputs: vec![input],
             mode,
             options: WriteOptions { add_columns: true, ..options },
-            key: key.collect(),
+            key,
             reaches,
         }
     }
@@ -68,9 +80,18 @@ fn reached(bookmark: &Bookmark, newest: &Version) -> Option<u64> {
 impl Tap for Follower<'_> {
     fn feed(&mut self, sink: &mut Sink) -> Result<Progress> {
         let standing = sink.standing()?;
-        // It may be a target of this pipeline, or of another, that has had no input yet.
+        // It is a target of this pipeline that has had no input yet.
         let Some(newest) = self.table.delta.newest()? else { return Ok(Progress::CaughtUp) };
         let batch = match standing.bookmark.as_ref().map(|bookmark| reached(bookmark, &newest)) {
+            None if !standing.exists
+                && newest.layout().key.is_empty()
+                && sink.target.load.key.is_empty() =>
+            {
+                return Err(ErrorKind::Usage.error(format!(
+                    "{} has no key, so the target needs a `key` to follow it",
+                    self.source.path
+                )));
+            }
             None => self.first_copy(&newest),
             Some(Some(after)) if after == newest.number() => {
                 sink.metrics.note_lag(0, Duration::ZERO);

@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, SyncSender, channel};
 use std::time::{Duration, SystemTime};
 
-use glob::Pattern;
 use notify::event::{AccessKind, AccessMode, ModifyKind, RenameMode};
 use notify::{Event, EventKind, RecommendedWatcher, RecursiveMode, Watcher};
 use rowtide_core::Context;
@@ -22,7 +21,7 @@ const UNFINISHED: [&str; 4] = [".tmp", ".part", ".partial", "~"];
 #[derive(Debug, Clone)]
 pub(super) struct Landed {
     pub(super) name: OsString,
-    /// The same for the same name, size and time of last writing.
+    /// The same for the same name, size, and times of making and of last writing.
     pub(super) id: u64,
     pub(super) size: u64,
     pub(super) time: SystemTime,
@@ -30,7 +29,10 @@ pub(super) struct Landed {
 
 impl Landed {
     pub(super) fn new(name: OsString, about: &Metadata) -> Self {
-        let numbers = [about.len(), about.mtime() as u64, about.mtime_nsec() as u64];
+        let made =
+            about.created().ok().and_then(|made| made.duration_since(SystemTime::UNIX_EPOCH).ok());
+        let made = made.unwrap_or_default().as_nanos() as u64;
+        let numbers = [about.len(), about.mtime() as u64, about.mtime_nsec() as u64, made];
         let id =
             numbers.into_iter().fold(0, |id, number| xxh3_64_with_seed(&number.to_le_bytes(), id));
         // A rename sets this time too.
@@ -44,14 +46,21 @@ impl Landed {
     }
 }
 
-/// The last that was heard of a file.
+/// The last that was heard of a file, unless that is its making or closing.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Heard {
     /// With its number among the renames, which orders files of one tick of the clock.
     Renamed(u64),
-    Created,
     Writing,
-    Closed,
+}
+
+#[derive(Default)]
+pub(super) struct Readiness<'a> {
+    pub(super) complete: Vec<&'a Landed>,
+    /// Those that have not landed yet, however long that takes.
+    pub(super) open: Vec<&'a Landed>,
+    /// Whether more will be complete soon.
+    pub(super) is_settling: bool,
 }
 
 pub(super) struct Landings {
@@ -92,12 +101,11 @@ impl Landings {
                 EventKind::Modify(ModifyKind::Name(RenameMode::To)) => {
                     Some(Heard::Renamed(self.renames))
                 }
-                EventKind::Create(_) => Some(Heard::Created),
                 EventKind::Modify(ModifyKind::Data(_)) => Some(Heard::Writing),
-                EventKind::Access(_) => Some(Heard::Closed),
-                EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(RenameMode::From)) => {
-                    None
-                }
+                EventKind::Create(_)
+                | EventKind::Access(_)
+                | EventKind::Remove(_)
+                | EventKind::Modify(ModifyKind::Name(RenameMode::From)) => None,
                 _ => continue,
             };
             for name in event.paths.iter().filter_map(|path| path.file_name()) {
@@ -109,8 +117,8 @@ impl Landings {
         }
     }
 
-    /// The files whose names match, in the order in which they landed.
-    pub(super) fn list(&mut self, pattern: &Pattern) -> Result<Vec<Landed>> {
+    /// The files that are not hidden, in the order in which they landed.
+    pub(super) fn list(&mut self) -> Result<Vec<Landed>> {
         // Before the listing, so that no file counts as complete while an earlier one is not listed.
         self.listen();
         let cannot = || format!("cannot list {}", self.folder.display());
@@ -120,11 +128,13 @@ impl Landings {
             let name = entry.file_name().to_string_lossy().into_owned();
             let is_hidden =
                 name.starts_with(['.', '_']) || UNFINISHED.iter().any(|end| name.ends_with(end));
-            if is_hidden || !pattern.matches(&name) {
+            if is_hidden {
                 continue;
             }
             match fs::metadata(entry.path()) {
-                Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
+                Err(error)
+                    if error.kind() == std::io::ErrorKind::NotFound
+                        || entry.path().is_symlink() => {}
                 about => {
                     let about = about.context(ErrorKind::Storage, cannot)?;
                     files.extend(about.is_file().then(|| Landed::new(entry.file_name(), &about)));
@@ -147,31 +157,30 @@ impl Landings {
         Ok(files)
     }
 
-    /// Those of these listed files that can be taken now, and whether others soon can.
-    pub(super) fn complete<'a>(
+    /// Sorts listed files by whether they can be taken now.
+    pub(super) fn sort_out<'a>(
         &self,
         files: impl Iterator<Item = &'a Landed>,
         settle: Duration,
-    ) -> (Vec<&'a Landed>, bool) {
-        let (mut complete, mut is_settling, mut open) = (Vec::new(), false, None);
+    ) -> Readiness<'a> {
+        let (mut readiness, mut open) = (Readiness::default(), None);
         for file in files {
             let heard = self.heard.get(&file.name).copied();
-            if matches!(heard, Some(Heard::Renamed(number)) if number != u64::MAX) {
-                complete.push(file);
-            } else if heard == Some(Heard::Writing)
-                || open.get_or_insert_with(|| self.open_for_writing()).contains(&file.name)
-            {
-                continue;
-            } else if file.age() >= settle {
-                complete.push(file);
-            } else if matches!(heard, Some(Heard::Created | Heard::Closed)) {
-                is_settling = true;
+            let is_renamed = matches!(heard, Some(Heard::Renamed(number)) if number != u64::MAX);
+            let mut is_open = || {
+                heard == Some(Heard::Writing)
+                    || open.get_or_insert_with(|| self.open_for_writing()).contains(&file.name)
+            };
+            if !is_renamed && is_open() {
+                readiness.open.push(file);
+            } else if is_renamed || file.age() >= settle {
+                readiness.complete.push(file);
             } else {
-                // It may have been renamed into place unheard, and then later files must not overtake it.
-                return (complete, true);
+                // Later files must not overtake it.
+                return Readiness { is_settling: true, ..readiness };
             }
         }
-        (complete, is_settling)
+        readiness
     }
 
     /// As far as the system shows. That covers files which were opened before the watch began.

@@ -97,7 +97,7 @@ trait Tap {
     /// Gives the target its next batch.
     fn feed(&mut self, sink: &mut Sink) -> Result<Progress>;
 
-    /// Called once all of the source's targets have had a turn.
+    /// Called once all of the targets that read its path have had a turn.
     fn tidy(&mut self, _sinks: &[&Sink]) -> Result<()> {
         Ok(())
     }
@@ -128,7 +128,7 @@ impl Pipeline {
         let mut sinks: Vec<Sink> = self.targets.iter().map(open).try_collect()?;
         let (wake, woken) = sync_channel(1);
         let mut taps: Vec<_> =
-            self.sources.iter().map(|source| tap(source, &wake, options)).try_collect()?;
+            self.sources.iter().map(|source| self.tap(source, &wake, options)).try_collect()?;
         let mut back_offs =
             sinks.iter().map(|_| BackOff { failures: 0, until: Instant::now() }).collect_vec();
         info!(sources = self.sources.len(), targets = self.targets.len(), "running");
@@ -146,7 +146,12 @@ impl Pipeline {
                 states.push(back_off.after(fed, sink, options.once)?);
             }
             for (source, tap) in taps.iter_mut().enumerate() {
-                let own = sinks.iter().filter(|sink| sink.target.source == source).collect_vec();
+                // Two sources can share a folder.
+                let reads_it = |sink: &&Sink| {
+                    Path::new(&self.sources[sink.target.source].path)
+                        == Path::new(&self.sources[source].path)
+                };
+                let own = sinks.iter().filter(reads_it).collect_vec();
                 if let Err(error) = tap.tidy(&own) {
                     warn!(
                         source = self.sources[source].name,
@@ -162,19 +167,28 @@ impl Pipeline {
                 let _ = woken.recv_timeout(POLL);
             }
         }
+        if let Some(sink) = sinks.iter().find(|sink| sink.is_refreshing()) {
+            let name = &sink.target.name;
+            return Err(ErrorKind::Refused.error(format!(
+                "the run was stopped before `{name}` was rebuilt, so that is as it was"
+            )));
+        }
         Ok(sinks.into_iter().map(|sink| sink.ran).collect())
     }
-}
 
-fn tap<'a>(
-    source: &'a Source,
-    wake: &SyncSender<()>,
-    options: &RunOptions,
-) -> Result<Box<dyn Tap + 'a>> {
-    Ok(match source.kind {
-        Kind::Folder => Box::new(Folder::watch(source, wake.clone(), options.once)?),
-        Kind::Delta => Box::new(Follower::new(source, options)?),
-    })
+    fn tap<'a>(
+        &self,
+        source: &'a Source,
+        wake: &SyncSender<()>,
+        options: &RunOptions,
+    ) -> Result<Box<dyn Tap + 'a>> {
+        let is_target =
+            self.targets.iter().any(|target| Path::new(&target.into) == Path::new(&source.path));
+        Ok(match source.kind {
+            Kind::Folder => Box::new(Folder::watch(source, wake.clone(), options.once)?),
+            Kind::Delta => Box::new(Follower::new(source, is_target, options)?),
+        })
+    }
 }
 
 impl BackOff {

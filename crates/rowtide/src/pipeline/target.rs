@@ -8,7 +8,9 @@ use tracing::info;
 use super::file::{Kind, Mode, Source};
 use super::metrics::{Metrics, TargetMetrics};
 use super::{Progress, Ran, RunOptions};
-use crate::{At, ErrorKind, Input, LoadOptions, Result, Shape, Summary, Table, WriteOptions};
+use crate::{
+    At, Counts, ErrorKind, Input, LoadOptions, Result, Shape, Summary, Table, WriteOptions,
+};
 
 /// Where a target is rebuilt. Other engines and upkeep skip this folder.
 const REFRESH_FOLDER: &str = "_rowtide/refresh";
@@ -25,7 +27,7 @@ pub(super) struct Target {
 /// A target while the pipeline runs.
 pub(super) struct Sink<'a> {
     pub(super) target: &'a Target,
-    source: &'a Source,
+    pub(super) source: &'a Source,
     table: Table,
     /// While `table` is being built afresh, the one that it is to replace.
     replaces: Option<Table>,
@@ -147,9 +149,30 @@ impl<'a> Sink<'a> {
 
     /// Commits the batch, unless another runner has moved the bookmark since `standing`.
     pub(super) fn write(&mut self, standing: &Standing, batch: Batch) -> Result<()> {
+        let position = batch.reaches.position.clone();
+        match self.send(standing, batch) {
+            Err(error)
+                if error.kind() == ErrorKind::AlreadyExists
+                    && self.table.delta.newest()?.is_some() => {}
+            written => self.note(written?, &position),
+        }
+        Ok(())
+    }
+
+    /// What the batch would do.
+    pub(super) fn try_out(&self, standing: &Standing, mut batch: Batch) -> Result<Counts> {
+        batch.options.dry_run = true;
+        match self.send(standing, batch) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                Err(ErrorKind::Contention.error(error.to_string()))
+            }
+            summary => Ok(summary?.counts),
+        }
+    }
+
+    fn send(&self, standing: &Standing, batch: Batch) -> Result<Summary> {
         let Batch { inputs, mode, mut options, key, reaches } = batch;
-        let (table, intake, position) =
-            (&self.table, &self.source.intake, reaches.position.clone());
+        let (table, intake) = (&self.table, &self.source.intake);
         if !standing.keeps_history {
             (options.effective_column, options.effective_at) = (None, None);
         }
@@ -164,7 +187,7 @@ impl<'a> Sink<'a> {
             from: standing.bookmark.clone(),
             to: reaches,
         });
-        let written = match mode {
+        match mode {
             _ if !standing.exists => {
                 let key = if self.target.load.key.is_empty() {
                     key
@@ -178,13 +201,7 @@ impl<'a> Sink<'a> {
             Mode::Replace => {
                 table.replace_groups(inputs, &intake.by, Inputs::Versions(&sequence), &options)
             }
-        };
-        match written {
-            Err(error)
-                if error.kind() == ErrorKind::AlreadyExists && table.delta.newest()?.is_some() => {}
-            written => self.note(written?, &position),
         }
-        Ok(())
     }
 
     fn note(&mut self, summary: Summary, position: &str) {
@@ -219,12 +236,15 @@ impl<'a> Sink<'a> {
             return Err(ErrorKind::Refused.error("its source has nothing to rebuild it from"));
         };
         // The source may have lost most of what the table was built from.
-        let (rows, old_rows) = (rebuilt.rows()?, old.delta.version(At::Newest)?.rows()?);
-        if 2 * rows < old_rows {
+        let before = old.delta.version(At::Newest)?;
+        let (rows, old_rows) = (rebuilt.rows()?, before.rows()?);
+        if rows
+            < if before.layout().shape.keeps_history() { old_rows } else { old_rows.div_ceil(2) }
+        {
             let [fresh, table] = [&self.table, &old].map(|own| shell_word(own.delta.name()));
             return Err(ErrorKind::Refused
                 .error(format!(
-                    "rebuilt from its source it has {rows} rows, in place of {old_rows}"
+                    "rebuilt from its source, it would keep only {rows} of its {old_rows} rows"
                 ))
                 .with_remedy(format!(
                     "if that is meant, run: rowtide promote {fresh} --into {table}"

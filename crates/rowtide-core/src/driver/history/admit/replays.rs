@@ -53,6 +53,8 @@ pub(super) fn join_halves(arrivals: &mut Vec<Arrival>) {
     fn moment<'a>(own: &Arrival<'a>) -> Option<&'a [u8]> {
         own.event.position.split_last().map(|(_, moment)| moment)
     }
+    // Inputs can overlap.
+    arrivals.dedup_by_key(|own| (own.event.position, own.event.values));
     arrivals.dedup_by(|next, first| {
         let is_update = first.op == Op::Delete
             && !next.op.removes()
