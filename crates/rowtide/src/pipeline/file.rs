@@ -1,6 +1,7 @@
 //! What a pipeline file can say, and the mistakes that can be found before anything runs.
 
 use std::collections::BTreeMap;
+use std::iter::successors;
 use std::path::Path;
 use std::time::Duration;
 
@@ -195,16 +196,17 @@ fn target(section: &Section, so_far: &Pipeline) -> Result<Target> {
         )
     })?;
     let (into, shape) = (location(section, &into), shape.resolve());
-    if so_far
-        .targets
-        .iter()
-        .map(|other| &other.into)
-        .chain([&so_far.sources[source].path])
-        .any(|other| Path::new(other) == Path::new(&into))
-    {
-        return Err(
-            section.mistake("into", format!("{into} is this target's source, or another target"))
-        );
+    let writer_of =
+        |path: &str| so_far.targets.iter().find(|other| Path::new(&other.into) == Path::new(path));
+    // A circle would commit bookmarks for ever. Earlier targets have none, so this walk ends.
+    let mut upstream = successors(Some(&so_far.sources[source].path), |path| {
+        writer_of(path).map(|writer| &so_far.sources[writer.source].path)
+    });
+    if writer_of(&into).is_some() {
+        return Err(section.mistake("into", format!("another target writes {into}")));
+    }
+    if upstream.any(|path| Path::new(path) == Path::new(&into)) {
+        return Err(section.mistake("into", format!("{into} would be fed by its own changes")));
     }
     shape
         .iter()
