@@ -6,7 +6,9 @@ import signal
 import subprocess
 import time
 import urllib.request
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 
 import pytest
 from conftest import BINARY
@@ -21,6 +23,12 @@ def wait_for(condition):
         assert time.monotonic() < deadline
         time.sleep(0.02)
     return result
+
+
+def land(path, text):
+    unfinished = path.with_name(f".{path.name}")
+    unfinished.write_text(text.replace(" ", "\n") + "\n")
+    unfinished.rename(path)
 
 
 class Pipeline:
@@ -41,9 +49,7 @@ class Pipeline:
         return runner
 
     def land(self, name, text):
-        unfinished = self.incoming / f".{name}"
-        unfinished.write_text(text.replace(" ", "\n") + "\n")
-        unfinished.rename(self.incoming / name)
+        land(self.incoming / name, text)
 
     def stop(self, runner):
         runner.send_signal(signal.SIGTERM)
@@ -66,22 +72,25 @@ def lines(rowtide, table):
     return rowtide.lines(table) if (table / "_delta_log" / f"{0:020}.json").exists() else ""
 
 
+def submit(incoming, writer):
+    """Lands 250 documents, and gives the rows of their newest versions."""
+    draw, newest = random.Random(writer), {}
+    for number in range(250):
+        doc = f"w{writer}d{draw.randrange(150)}"
+        newest[doc] = [f"{doc},{number},{page}" for page in range(draw.randint(1, 4))]
+        name = draw.choice([doc, f"{doc}-{number}"])
+        land(incoming / f"{name}.csv", " ".join(["doc,revision,page", *newest[doc]]))
+    return [row for rows in newest.values() for row in rows]
+
+
 def test_documents_from_four_writers_end_as_their_newest_versions(rowtide, pipeline, table):
     target = f'[target.t]\ninto = "{table.name}"\n'
     pipeline.file.write_text(f'{FOLDER}mode = "replace"\nby = ["doc"]\nsettle = "1h"\n{target}')
     runners = [pipeline.start(), pipeline.start()]
 
-    def submit(writer):
-        draw, newest = random.Random(writer), {}
-        for number in range(250):
-            doc = f"w{writer}d{draw.randrange(150)}"
-            newest[doc] = [f"{doc},{number},{page}" for page in range(draw.randint(1, 4))]
-            name = draw.choice([doc, f"{doc}-{number}"])
-            pipeline.land(f"{name}.csv", " ".join(["doc,revision,page", *newest[doc]]))
-        return [row for rows in newest.values() for row in rows]
-
-    with ThreadPoolExecutor(4) as writers:
-        expected = sorted(row for rows in writers.map(submit, range(4)) for row in rows)
+    with ProcessPoolExecutor(4, get_context("spawn")) as writers:
+        parts = writers.map(partial(submit, pipeline.incoming), range(4))
+        expected = sorted(row for rows in parts for row in rows)
     wait_for(lambda: lines(rowtide, table) == " ".join(expected))
     assert [pipeline.stop(runner)[0]["files_set_aside"] for runner in runners] == [0, 0]
     assert (

@@ -5,8 +5,9 @@ import random
 import statistics
 import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
 from ..harness import Harness
@@ -50,7 +51,7 @@ def landing_to_visible(harness: Harness, report: Report) -> None:
         [binary, "run", folder / "pipeline.toml"], stderr=subprocess.DEVNULL
     ) as run:
         time.sleep(1)
-        with ThreadPoolExecutor(WRITERS) as writers:
+        with ProcessPoolExecutor(WRITERS, get_context("spawn")) as writers:
             parts = writers.map(partial(_submit, folder / "incoming"), range(WRITERS))
             landed = {revision: at for part in parts for revision, at in part.items()}
         time.sleep(2)
