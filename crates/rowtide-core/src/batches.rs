@@ -35,6 +35,11 @@ pub fn gather(batches: &[RecordBatch], positions: &[(usize, usize)]) -> Result<R
     Ok(RecordBatch::try_new(schema, columns)?)
 }
 
+/// These columns of the rows.
+pub fn columns(rows: &RecordBatch, columns: &[usize]) -> Vec<ArrayRef> {
+    columns.iter().map(|&column| rows.column(column).clone()).collect()
+}
+
 /// The rows for which `keep` is set.
 pub fn filter(rows: &RecordBatch, keep: &BooleanArray) -> Result<RecordBatch> {
     let predicate = FilterBuilder::new(keep).optimize().build();

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use crate::changes::ColumnSet;
 use crate::names::{find_name, shell_word, suggest_name};
 use crate::shape::{Role, Shape};
-use crate::{ErrorKind, Result, types};
+use crate::{ErrorKind, Result, batches, types};
 
 /// A table's columns, key and shape.
 #[derive(Debug, Clone, PartialEq)]
@@ -153,7 +153,7 @@ impl Layout {
 
     /// The key's columns out of full rows.
     pub fn key_columns(&self, rows: &RecordBatch) -> Vec<ArrayRef> {
-        self.key.iter().map(|&column| rows.column(column).clone()).collect()
+        batches::columns(rows, &self.key)
     }
 
     /// One row's key for a message, such as `id=7`.

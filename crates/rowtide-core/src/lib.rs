@@ -22,6 +22,7 @@ pub mod source;
 pub mod spill;
 mod summary;
 pub mod target;
+pub mod tasks;
 mod time;
 pub mod types;
 

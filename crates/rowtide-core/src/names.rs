@@ -16,6 +16,11 @@ pub fn fold(name: &str) -> String {
     name.trim().to_lowercase()
 }
 
+/// The name that a column has after `renames` of old names to new ones.
+pub fn renamed<'a>(renames: &'a [(String, String)], name: &'a str) -> &'a str {
+    renames.iter().find(|(old, _)| fold(old) == fold(name)).map_or(name, |(_, new)| new)
+}
+
 /// The name most like `wanted`.
 pub fn nearest_name<'a>(names: &'a [impl AsRef<str>], wanted: &str) -> Option<&'a str> {
     let wanted = fold(wanted);

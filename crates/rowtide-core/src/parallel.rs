@@ -1,7 +1,7 @@
 //! Runs tasks on all cores while their results are consumed in order.
 
 use std::sync::mpsc::{Receiver, sync_channel};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
 use crate::source::Tasks;
@@ -10,6 +10,11 @@ use crate::{ErrorKind, Result};
 /// The number of cores to use.
 pub fn cores() -> usize {
     rayon::current_num_threads()
+}
+
+/// Locks even after a panic elsewhere, which fails that operation and leaves the data sound.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Runs `tasks` on `workers` threads and hands each result to `consume`, in order, on this thread.

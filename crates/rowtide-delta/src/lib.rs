@@ -25,7 +25,7 @@ mod version;
 mod view;
 mod write;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use rowtide_core::parallel::lock;
 
 pub use adopt::{Adopted, Adoption, Confirm};
 pub use alter::{Alteration, Altered};
@@ -42,9 +42,4 @@ pub use write::{WriteOptions, Writer};
 
 fn now_millis() -> i64 {
     chrono::Utc::now().timestamp_millis()
-}
-
-/// A panic elsewhere fails that operation; the caches behind these locks stay sound.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

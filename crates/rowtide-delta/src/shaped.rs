@@ -69,7 +69,7 @@ impl Findings {
             self.faults += 1;
             self.examples.extend((self.examples.len() < EXAMPLES).then_some(fault));
         }
-        let ends = self.latest_end.into_iter().chain(audit.latest_ends);
+        let ends = self.latest_end.into_iter().chain(audit.latest_end);
         self.latest_end = ends.max_by_key(|end| end.unwrap_or(Time(i64::MAX)));
     }
 

@@ -175,7 +175,7 @@ impl Version {
             freeable_bytes: crate::upkeep::vacuum::freeable_bytes(view, &listed)?,
             columns: (0..layout.declared.len()).map(column).collect(),
             key: definition.settings.key.clone(),
-            shape: Shape { columns: layout.shape.own_columns(), ..layout.shape.clone() },
+            shape: layout.shape.spelled_out(),
             snapshot_time: positions.history.snapshot_time,
             partition_by: definition.metadata.partition_columns.clone(),
             op_column: layout.op_column.as_ref().map(|choice| choice.as_str().into()),

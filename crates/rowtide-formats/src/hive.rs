@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, StringViewArray};
 use arrow::datatypes::DataType;
-use rowtide_core::Result;
 use rowtide_core::hive::{partition_type, partitions_in};
 use rowtide_core::names::find_name;
 use rowtide_core::source::{Chunk, RowSource, Tasks, WantedColumn};
+use rowtide_core::{Result, tasks};
 
-use crate::{parsing_text, tasks};
+use crate::parsing_text;
 
 /// Adds a column for each `name=value` folder in `path`, unless the file has that column itself.
 pub fn with_partitions(file: Arc<dyn RowSource>, path: &str) -> Arc<dyn RowSource> {

@@ -11,7 +11,7 @@ mod input;
 mod limits;
 mod open;
 mod options;
-mod tasks;
+
 mod text;
 mod typed;
 mod values;

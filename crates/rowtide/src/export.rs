@@ -5,10 +5,11 @@ use std::path::Path;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use rowtide_core::source::{Task, Tasks};
+use rowtide_core::source::Tasks;
 
 use crate::output::write_file;
 use crate::{At, Format, Result, Table, When};
+use rowtide_core::tasks;
 
 /// Which rows to read. An [`At`] alone stands for all the stored rows of that version.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -72,11 +73,10 @@ impl Table {
         let total = self.delta.version(selection.at)?.rows()?.max(1) as f64;
         let (schema, batches) = self.select(selection)?;
         self.progress.stage("exporting");
-        let watch = |batch: &RecordBatch| {
-            self.progress.advance(batch.num_rows() as u64, batch.num_rows() as f64 / total)
+        let watch = |batch: RecordBatch| {
+            self.progress.advance(batch.num_rows() as u64, batch.num_rows() as f64 / total);
+            Ok(batch)
         };
-        let batches =
-            batches.map(|read| -> Task<'_, _> { Box::new(move || read().inspect(watch)) });
-        write_file(path, format, schema, Box::new(batches))
+        write_file(path, format, schema, tasks::then(batches, watch))
     }
 }

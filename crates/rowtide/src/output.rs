@@ -7,9 +7,9 @@ use std::path::Path;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
-use rowtide_core::Context;
-use rowtide_core::source::{Task, Tasks};
+use rowtide_core::source::Tasks;
 use rowtide_core::spill::Buckets;
+use rowtide_core::{Context, tasks};
 
 use crate::{ErrorKind, Format, Result};
 
@@ -86,7 +86,7 @@ impl Rows {
     }
 
     fn tasks(&self) -> Tasks<'_, RecordBatch> {
-        Box::new(self.batches().map(|batch| -> Task<'_, _> { Box::new(|| batch) }))
+        tasks::in_sequence(self.batches())
     }
 
     /// Writes the rows to `out`, and tells how many they are.

@@ -7,9 +7,9 @@ use super::order::{Group, presort};
 use super::plain::Plain;
 use super::screen::fingerprints_without;
 use super::{Write, workers};
-use crate::source::{Order, Reading, Task, Timing};
+use crate::source::{Order, Reading, Timing};
 use crate::spill::Buckets;
-use crate::{Changes, Counts, Keys, Layout, Op, Result, batches, parallel};
+use crate::{Changes, Counts, Keys, Layout, Op, Result, batches, parallel, tasks};
 
 /// About the size of a processor's last cache.
 const CACHE_BYTES: f64 = 48e6;
@@ -139,18 +139,13 @@ impl Backlog {
             Ok((changes, sorted, digest, share))
         };
         write.progress.stage("reading");
-        let tasks =
-            reading.batches.map(|read| -> Task<'_, _> { Box::new(move || prepare(read()?)) });
-        parallel::in_order(
-            workers(write.memory),
-            Box::new(tasks),
-            |(changes, sorted, own, share)| {
-                digest = digest.wrapping_add(own.unwrap_or(0));
-                write.progress.advance(changes.len() as u64, share);
-                moves.look_at(&changes, layout)?;
-                collector.push(sorted.unwrap_or(changes))
-            },
-        )?;
+        let tasks = tasks::then(reading.batches, prepare);
+        parallel::in_order(workers(write.memory), tasks, |(changes, sorted, own, share)| {
+            digest = digest.wrapping_add(own.unwrap_or(0));
+            write.progress.advance(changes.len() as u64, share);
+            moves.look_at(&changes, layout)?;
+            collector.push(sorted.unwrap_or(changes))
+        })?;
         Ok(Self {
             moves: moves.finish(),
             digest,

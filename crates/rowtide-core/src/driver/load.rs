@@ -6,9 +6,9 @@ use super::plan::{check_required, two_rows_for_one_key};
 use super::{Write, workers};
 use crate::fingerprint::fingerprints;
 use crate::shape::Role;
-use crate::source::{Order, Reading, Source, Task, Timing};
+use crate::source::{Order, Reading, Source, Timing};
 use crate::target::{Commit, Edits, Target};
-use crate::{Changes, Counts, Error, ErrorKind, Keys, Layout, Result, Summary, parallel};
+use crate::{Changes, Counts, Error, ErrorKind, Keys, Layout, Result, Summary, parallel, tasks};
 
 /// What the rows of a load are to a table with generated columns.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -102,10 +102,10 @@ fn append_all(
         let digest = if table.is_shaped { changes.digest(&fingerprints) } else { 0 };
         Ok((table.shaped(Edits::inserts(rows, fingerprints))?, digest, share))
     };
-    let edits = reading.batches.map(|read| -> Task<'_, _> { Box::new(move || to_edits(read()?)) });
+    let edits = tasks::then(reading.batches, to_edits);
     let (mut counts, mut digest) = (Counts::default(), 0u64);
     write.progress.stage("loading");
-    parallel::in_order(workers(write.memory), Box::new(edits), |(edits, own, share)| {
+    parallel::in_order(workers(write.memory), edits, |(edits, own, share)| {
         counts.inserted += edits.rows.num_rows() as u64;
         digest = digest.wrapping_add(own);
         write.progress.advance(edits.rows.num_rows() as u64, share);

@@ -13,7 +13,7 @@ use crate::fingerprint::{fingerprints, share_of};
 use crate::shape::current::{self, Timelines};
 use crate::source::{SEQUENCE, Source, Timing};
 use crate::target::{Edits, Found, Positions};
-use crate::{Changes, Counts, Error, ErrorKind, Layout, Op, Result};
+use crate::{Changes, Counts, Error, ErrorKind, Layout, Op, Result, batches};
 
 pub(super) const ORDER_REMEDY: &str = "remove one, or say which wins: with an op column the later does, with --sequence-by COLUMN the higher";
 
@@ -124,8 +124,7 @@ impl Planner<'_> {
         };
         let mut doubtful: Vec<&mut Found> = stored.iter_mut().filter(differs).collect();
         leave_out(doubtful.iter_mut().map(|found| &mut **found), self.ignored, self.table)?;
-        let values: Vec<_> =
-            self.ignored.iter().map(|&column| rows.column(column).clone()).collect();
+        let values = batches::columns(rows, self.ignored);
         let shares = share_of(&self.table.layout, self.ignored, &values)?;
         for found in doubtful {
             found.fingerprint =

@@ -1,6 +1,7 @@
 //! Sifts a snapshot: the rows that are stored already are only ticked off, and the few others
 //! are collected as changes.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Mutex;
 
@@ -11,11 +12,11 @@ use rayon::prelude::*;
 use super::backlog::Collector;
 use super::{Write, workers};
 use crate::changes::ColumnSet;
-use crate::fingerprint::fingerprints;
+use crate::fingerprint::share_of;
 use crate::shape::with_stored;
-use crate::source::{Order, Reading, Task, Timing};
+use crate::source::{Order, Reading, Timing};
 use crate::target::{Found, RowId};
-use crate::{Changes, ErrorKind, Keys, Layout, Result, RowSet, batches, parallel};
+use crate::{Changes, ErrorKind, Keys, Layout, Result, RowSet, batches, parallel, tasks};
 
 /// Finds the stored rows of ascending keys, with fingerprints that leave these columns out.
 pub(super) type Find<'a> = &'a (dyn Fn(&Keys, &[usize]) -> Result<Vec<Found>> + Sync);
@@ -111,7 +112,7 @@ impl Screen<'_> {
             };
             Ok((step, rows, latest, share))
         };
-        let tasks = reading.batches.map(|read| -> Task<'_, _> { Box::new(move || step(read()?)) });
+        let tasks = tasks::then(reading.batches, step);
         let changes = Collector::new(self.layout, self.write.memory / 8);
         let mut screened = Screened {
             same: RowSet::default(),
@@ -126,28 +127,24 @@ impl Screen<'_> {
         let (mut pool, mut pooled_bytes) = (Vec::<Hashed>::new(), 0);
 
         self.write.progress.stage("comparing");
-        parallel::in_order(
-            workers(self.write.memory),
-            Box::new(tasks),
-            |(step, rows, latest, share)| {
-                screened.latest = screened.latest.max(latest);
-                screened.rows += rows;
-                self.write.progress.advance(rows, share);
-                let hashed = match step {
-                    Step::Done(sifted) => return screened.add(sifted),
-                    Step::Pooled(hashed) => hashed,
-                };
-                if pooled_bytes > self.write.memory / 5 * 2
-                    || pool.last().is_some_and(|last| last.loose != hashed.loose)
-                {
-                    screened.add(self.sift(&std::mem::take(&mut pool))?)?;
-                    pooled_bytes = 0;
-                }
-                pooled_bytes += hashed.size();
-                pool.push(hashed);
-                Ok(())
-            },
-        )?;
+        parallel::in_order(workers(self.write.memory), tasks, |(step, rows, latest, share)| {
+            screened.latest = screened.latest.max(latest);
+            screened.rows += rows;
+            self.write.progress.advance(rows, share);
+            let hashed = match step {
+                Step::Done(sifted) => return screened.add(sifted),
+                Step::Pooled(hashed) => hashed,
+            };
+            if pooled_bytes > self.write.memory / 5 * 2
+                || pool.last().is_some_and(|last| last.loose != hashed.loose)
+            {
+                screened.add(self.sift(&std::mem::take(&mut pool))?)?;
+                pooled_bytes = 0;
+            }
+            pooled_bytes += hashed.size();
+            pool.push(hashed);
+            Ok(())
+        })?;
         screened.add(self.sift(&pool)?)?;
         screened.changes.widen(self.write.memory / 3);
         Ok(screened)
@@ -271,17 +268,15 @@ pub(super) fn fingerprints_without(
     rows: &RecordBatch,
     left_out: &[usize],
 ) -> Result<Vec<u64>> {
-    let counted = (0..layout.stable_names.len()).filter(|column| !left_out.contains(column));
-    let (names, columns): (Vec<_>, Vec<_>) = counted
-        .map(|column| (layout.stable_names[column].clone(), rows.column(column).clone()))
-        .unzip();
-    fingerprints(&names, &columns)
+    let counted: Vec<usize> =
+        (0..layout.stable_names.len()).filter(|column| !left_out.contains(column)).collect();
+    share_of(layout, &counted, &batches::columns(rows, &counted))
 }
 
 /// Collects the distinct values of some columns.
 pub(super) struct Distinct {
     columns: Vec<usize>,
-    seen: Mutex<std::collections::BTreeSet<Vec<u8>>>,
+    seen: Mutex<BTreeSet<Vec<u8>>>,
 }
 
 impl Distinct {
@@ -291,27 +286,13 @@ impl Distinct {
 
     /// Notes the values in `changes`, and gives those that are new, ascending.
     pub(super) fn add(&self, changes: &Changes) -> Result<Keys> {
-        let keys = Keys::encode(
-            &self
-                .columns
-                .iter()
-                .map(|&column| changes.0.column(column).clone())
-                .collect::<Vec<_>>(),
-        )?;
+        let keys = Keys::encode(&batches::columns(&changes.0, &self.columns))?;
         let (keys, _) = keys.take(&keys.sorted_order()).distinct();
-        let (mut seen, mut new) =
-            (self.seen.lock().unwrap_or_else(std::sync::PoisonError::into_inner), Keys::default());
-        keys.iter().filter(|key| seen.insert(key.to_vec())).for_each(|key| new.push(key));
-        Ok(new)
+        let mut seen = parallel::lock(&self.seen);
+        Ok(keys.iter().filter(|key| seen.insert(key.to_vec())).collect())
     }
 
-    pub(super) fn all(self) -> Keys {
-        let mut keys = Keys::default();
-        self.seen
-            .into_inner()
-            .unwrap_or_else(std::sync::PoisonError::into_inner)
-            .iter()
-            .for_each(|key| keys.push(key));
-        keys
+    pub(super) fn all(&self) -> Keys {
+        parallel::lock(&self.seen).iter().collect()
     }
 }

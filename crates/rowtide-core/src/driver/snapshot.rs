@@ -116,7 +116,7 @@ fn screen(
     let (layout, past) = (&table.layout, Mutex::new(RowSet::default()));
     let find_then = |keys: &Keys| {
         let versions = table.versions(keys)?;
-        let mut past = past.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut past = parallel::lock(&past);
         for key in 0..keys.len() {
             let state = versions.state(key, When::At(Time(table.time)));
             past.extend(

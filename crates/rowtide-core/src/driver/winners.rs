@@ -7,9 +7,9 @@ use itertools::Itertools;
 
 use super::plain::Plain;
 use super::{Write, workers};
-use crate::source::{Reading, Source, Task};
+use crate::source::{Reading, Source};
 use crate::target::RowId;
-use crate::{Changes, ErrorKind, Keys, Layout, Result, batches, parallel};
+use crate::{Changes, ErrorKind, Keys, Layout, Result, batches, parallel, tasks};
 
 /// A source without the rows of groups of which another input, or the table, has a newer version.
 pub(super) struct Winners<'a> {
@@ -20,7 +20,7 @@ pub(super) struct Winners<'a> {
 }
 
 fn keys_of(changes: &Changes, columns: &[usize]) -> Result<Keys> {
-    Keys::encode(&columns.iter().map(|&column| changes.0.column(column).clone()).collect_vec())
+    Keys::encode(&batches::columns(&changes.0, columns))
 }
 
 fn input_of(changes: &Changes, row: usize) -> usize {
@@ -69,8 +69,7 @@ impl<'a> Winners<'a> {
         )?;
 
         if !sequence.is_empty() {
-            let mut groups = Keys::default();
-            newest.keys().for_each(|group| groups.push(group));
+            let groups = Keys::from_iter(newest.keys());
             let stored = table.find_groups(by, &groups)?;
             let values = Keys::encode(
                 &table.fetch(&stored.iter().map(|found| found.row).collect_vec(), &sequence)?,
@@ -97,20 +96,17 @@ impl Source for Winners<'_> {
 
     fn read(&self, layout: &Layout) -> Result<Reading<'_>> {
         let reading = self.inputs.read(layout)?;
-        let batches = reading.batches.map(move |read| -> Task<'_, _> {
-            Box::new(move || {
-                let (changes, share) = read()?;
-                let wins = |(row, group)| {
-                    self.newest
-                        .get::<[u8]>(group)
-                        .is_some_and(|(_, input)| *input == input_of(&changes, row))
-                };
-                let wins: BooleanArray =
-                    keys_of(&changes, self.by)?.iter().enumerate().map(wins).collect();
-                Ok((Changes(batches::filter(&changes.0, &wins)?), share))
-            })
+        let batches = tasks::then(reading.batches, |(changes, share)| {
+            let wins = |(row, group)| {
+                self.newest
+                    .get::<[u8]>(group)
+                    .is_some_and(|(_, input)| *input == input_of(&changes, row))
+            };
+            let wins: BooleanArray =
+                keys_of(&changes, self.by)?.iter().enumerate().map(wins).collect();
+            Ok((Changes(batches::filter(&changes.0, &wins)?), share))
         });
-        Ok(Reading { batches: Box::new(batches), ..reading })
+        Ok(Reading { batches, ..reading })
     }
 
     fn finish_reading(&self) -> Result<u64> {

@@ -22,6 +22,14 @@ impl Default for Keys {
     }
 }
 
+impl<K: AsRef<[u8]>> FromIterator<K> for Keys {
+    fn from_iter<I: IntoIterator<Item = K>>(all: I) -> Self {
+        let mut keys = Self::default();
+        all.into_iter().for_each(|key| keys.push(key.as_ref()));
+        keys
+    }
+}
+
 impl Keys {
     /// The number of keys.
     #[inline]

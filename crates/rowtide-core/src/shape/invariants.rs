@@ -21,8 +21,8 @@ pub struct Audit {
     pub faults: Vec<(RowId, String)>,
     /// The surrogate keys, each with its row. None may come twice in the whole table.
     pub surrogate_keys: Vec<(i64, RowId)>,
-    /// The latest end of a period. `None` stands for an open one.
-    pub latest_ends: Vec<Option<Time>>,
+    /// The latest end of a period, if there are rows. `Some(None)` stands for an open one.
+    pub latest_end: Option<Option<Time>>,
 }
 
 impl Versions {
@@ -51,7 +51,7 @@ impl Versions {
         let surrogate = |at| Some((self.value(at, Role::SurrogateKey)?, self.all[at].found.row));
         audit.surrogate_keys = (0..self.all.len()).filter_map(surrogate).collect();
         let latest = self.all.iter().map(|own| own.end).max();
-        audit.latest_ends.extend(latest.map(|end| (end != OPEN).then_some(Time(end))));
+        audit.latest_end = latest.map(|end| (end != OPEN).then_some(Time(end)));
         Ok(audit)
     }
 
@@ -147,11 +147,6 @@ impl Versions {
                     )
                 })
         };
-        Ok(reversals
-            .iter()
-            .zip(differences)
-            .filter_map(fault)
-            .dedup_by(|a, b| a.0 == b.0)
-            .collect())
+        Ok(reversals.iter().zip(differences).filter_map(fault).collect())
     }
 }

@@ -133,6 +133,12 @@ impl Shape {
         needed.chain(self.columns.clone()).collect()
     }
 
+    /// The same shape with its default names given too.
+    #[must_use]
+    pub fn spelled_out(&self) -> Self {
+        Self { columns: self.own_columns(), ..self.clone() }
+    }
+
     /// Whether a generated column has this name.
     pub fn generates(&self, name: &str) -> bool {
         self.own_columns().values().any(|own| fold(own) == fold(name))

@@ -1,8 +1,8 @@
 //! Bad rows: they fail the write, or are set aside if the user asked for that.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, parallel};
 
 /// A bad row that was set aside.
 #[derive(Debug, Clone)]
@@ -33,7 +33,7 @@ impl Rejects {
     }
 
     fn rows(&self) -> MutexGuard<'_, Vec<(u64, Reject)>> {
-        self.rows.lock().unwrap_or_else(PoisonError::into_inner)
+        parallel::lock(&self.rows)
     }
 
     pub(super) fn restart(&self) {

@@ -11,7 +11,7 @@ use super::faults::{RejectSink, Rejects};
 use super::{Order, Reading, RowSource, Source, Task};
 use crate::names::{find_name, suggest_name};
 use crate::target::RowId;
-use crate::{ErrorKind, Layout, OpColumn, Result};
+use crate::{ErrorKind, Layout, OpColumn, Result, tasks};
 
 /// How to read inputs as changes.
 #[derive(Clone, Default)]
@@ -187,13 +187,10 @@ impl Feed {
 
         let layout = Arc::new(layout.clone());
         let read_input = move |(number, binding): (usize, Binding)| -> super::Tasks<'_, _> {
-            let conformer = Arc::new(Conformer::new(self, number, binding, layout.clone()));
+            let conformer = Conformer::new(self, number, binding, layout.clone());
             match self.inputs[number].read(&conformer.binding.wanted) {
                 Err(error) => Box::new(std::iter::once(Box::new(|| Err(error)) as Task<'_, _>)),
-                Ok(chunks) => Box::new(chunks.map(move |chunk| -> Task<'_, _> {
-                    let conformer = conformer.clone();
-                    Box::new(move || conformer.conform(chunk()?))
-                })),
+                Ok(chunks) => tasks::then(chunks, move |chunk| conformer.conform(chunk)),
             }
         };
         // Inputs open one at a time, but a lone one is not wrapped, so that its length stays known.

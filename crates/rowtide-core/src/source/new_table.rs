@@ -6,7 +6,7 @@ use arrow::datatypes::{Field, Fields};
 use super::dialect::OPCODE;
 use super::{Feed, FeedOptions, Source, WantedColumn};
 use crate::convert::convert;
-use crate::names::{find_name, fold, suggest_name};
+use crate::names::{find_name, fold, renamed, suggest_name};
 use crate::{ErrorKind, Layout, OpColumn, Result, types};
 
 impl Feed {
@@ -14,9 +14,7 @@ impl Feed {
     pub fn has_column(&self, name: &str) -> bool {
         let FeedOptions { rename, exclude, .. } = &self.options;
         let is_read_so = |own: &String| {
-            let renamed = rename.iter().find(|(old, _)| fold(old) == fold(own));
-            find_name(exclude, own).is_none()
-                && fold(renamed.map_or(own, |(_, new)| new)) == fold(name)
+            find_name(exclude, own).is_none() && fold(renamed(rename, own)) == fold(name)
         };
         self.inputs.iter().flat_map(|input| input.column_names()).any(is_read_so)
     }

@@ -12,7 +12,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
 use rowtide_core::driver::workers;
 use rowtide_core::parallel::Background;
 use rowtide_core::spill::Buckets;
-use rowtide_core::{Keys, Result, types};
+use rowtide_core::{Keys, Result, batches, types};
 
 use super::encode::{Encoder, FileWriter, RowGroup};
 use super::{FILE_PREFIX, partition};
@@ -129,8 +129,7 @@ impl DataWriter {
             self.partitions.resize(1, PartitionValues::new());
             return self.push_to(0, rows.columns().to_vec());
         }
-        let columns: Vec<ArrayRef> =
-            self.definition.partition.iter().map(|&column| rows.column(column).clone()).collect();
+        let columns: Vec<ArrayRef> = batches::columns(&rows, &self.definition.partition);
         let mut partition_of = Vec::with_capacity(rows.num_rows());
         // As keys, 0.0 and -0.0 are one. As partitions they are two values.
         let exact = |values: &ArrayRef| {
@@ -215,10 +214,7 @@ impl DataWriter {
                     let parts = batches.iter().map(|rows| {
                         let fingerprints =
                             rows.column(rows.num_columns() - 1).as_primitive::<UInt64Type>();
-                        (
-                            columns.iter().map(|&column| rows.column(column).clone()).collect(),
-                            fingerprints.values().as_ref(),
-                        )
+                        (batches::columns(rows, &columns), fingerprints.values().as_ref())
                     });
                     RunBuilder::sort(parts).map(Some)
                 }

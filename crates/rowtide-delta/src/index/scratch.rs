@@ -1,9 +1,9 @@
 //! An index of one input of a diff, kept in memory as far as it fits.
 
 use rowtide_core::driver::{IndexedRows, ScratchIndex, workers};
-use rowtide_core::source::{Task, Tasks};
+use rowtide_core::source::Tasks;
 use rowtide_core::target::{Found, RowId};
-use rowtide_core::{Keys, Result, RowSet, parallel};
+use rowtide_core::{Keys, Result, RowSet, parallel, tasks};
 
 use crate::runs::{Entries, Leaves, Merge, Pieces, Sorted};
 
@@ -64,9 +64,8 @@ impl DiffIndex {
 impl ScratchIndex for DiffIndex {
     fn build(&mut self, rows: Tasks<'_, IndexedRows>) -> Result<Option<Vec<u8>>> {
         let (mut home, mut clash) = (Pieces::new(self.memory / 8), None);
-        let sort = |(keys, values): IndexedRows| Unique::of(Entries { keys, values }.sorted());
-        let tasks = rows.map(|read| -> Task<'_, _> { Box::new(move || read().map(sort)) });
-        parallel::in_order(workers(self.memory), Box::new(tasks), |unique| {
+        let sort = |(keys, values)| Ok(Unique::of(Entries { keys, values }.sorted()));
+        parallel::in_order(workers(self.memory), tasks::then(rows, sort), |unique| {
             self.add(unique, &mut home, &mut clash)
         })?;
 

@@ -127,13 +127,7 @@ impl Pieces {
         &mut self,
         Leaves { mut bytes, fences, first_key, .. }: Leaves,
     ) -> Result<Sorted> {
-        let mut sample = Keys::default();
-        fences
-            .keys
-            .iter()
-            .skip(first_sampled())
-            .step_by(LEAVES_A_SAMPLE)
-            .for_each(|key| sample.push(key));
+        let sample = fences.keys.iter().skip(first_sampled()).step_by(LEAVES_A_SAMPLE).collect();
         let extremes = Some([first_key, fences.keys.iter().last().unwrap_or_default().to_vec()]);
         let (root, height) = add_parents(fences, &mut bytes, 0);
         bytes.shrink_to_fit();

@@ -211,10 +211,15 @@ impl Transaction for DeltaTransaction {
     }
 
     fn find_groups(&self, columns: &[usize], values: &Keys) -> Result<Vec<Found>> {
-        let lookup =
-            Lookup::by_columns(&self.base, columns, self.writer.options.memory, self.dry_run);
-        let lookup =
-            lock(&self.group_lookups).entry(columns.to_vec()).or_insert(Arc::new(lookup)).clone();
+        let open = || {
+            Arc::new(Lookup::by_columns(
+                &self.base,
+                columns,
+                self.writer.options.memory,
+                self.dry_run,
+            ))
+        };
+        let lookup = lock(&self.group_lookups).entry(columns.to_vec()).or_insert_with(open).clone();
         lookup.find(values).map_err(outrun(&self.writer, &self.base))
     }
 

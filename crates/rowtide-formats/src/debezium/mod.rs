@@ -19,19 +19,19 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use indexmap::IndexSet;
 use itertools::Itertools;
-use rowtide_core::Result;
 use rowtide_core::names::find_name;
 use rowtide_core::source::{
     DEBEZIUM_OP, DEBEZIUM_POSITION, DEBEZIUM_TIME, DialectName, RowSource, Tasks, WantedColumn,
 };
+use rowtide_core::{Result, tasks};
 
 use self::encoding::Encoding;
 use self::survey::Survey;
+use crate::ReadOptions;
 use crate::text::grid::Grid;
 use crate::text::json::Json;
 use crate::text::source::{Table, source};
 use crate::values::{Habit, Rules};
-use crate::{ReadOptions, tasks};
 
 /// What the events of `json` hold, if it is to be read as Debezium's.
 pub(crate) fn recognise(json: &Json, options: &ReadOptions) -> Result<Option<Survey>> {

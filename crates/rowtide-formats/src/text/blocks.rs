@@ -2,11 +2,11 @@
 
 use memchr::memchr_iter;
 use rowtide_core::source::{Task, Tasks};
+use rowtide_core::tasks::counted;
 use rowtide_core::{Error, ErrorKind, Result};
 
 use crate::input::{TextInput, TextStream};
 use crate::limits::{MAX_ROW_BYTES, VALUE_BYTES, rows_per_chunk};
-use crate::tasks::counted;
 
 /// Small enough to stay in the processor's cache from reading to parsing.
 const BLOCK_BYTES: usize = 1 << 20;

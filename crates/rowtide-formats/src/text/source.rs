@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::DataType;
-use rowtide_core::Result;
 use rowtide_core::source::{Absent, Chunk, RowSource, Tasks, WantedColumn};
+use rowtide_core::{Result, tasks};
 
 use super::grid::Grid;
 use crate::limits::{check_columns, nested_too_deeply};
-use crate::tasks;
 use crate::values::{Depth, Form, Profile, Rules, Settled, Survey, parse_settled, survey};
 
 /// What a text format has to provide.

@@ -1,10 +1,10 @@
 //! Reads a stream of Arrow batches, keeping a small one so that it can be read again.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use arrow::array::{RecordBatch, RecordBatchReader};
 use rowtide_core::source::{Chunk, RowSource, Tasks, WantedColumn};
-use rowtide_core::{Context, ErrorKind, Result};
+use rowtide_core::{Context, ErrorKind, Result, parallel};
 
 use super::parsing_text;
 use super::source::{Decoder, TypedSource, bytes_of, indices, sliced};
@@ -42,7 +42,7 @@ enum End {
 impl Batches {
     fn batch(&self, number: usize) -> Result<Option<RecordBatch>> {
         let name = &self.name;
-        let mut stream = self.stream.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut stream = parallel::lock(&self.stream);
         if number < stream.taken {
             return stream.kept.get(number).cloned().map(Some).ok_or_else(|| {
                 let limit = KEPT_BYTES >> 20;

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
-use rowtide_core::Result;
 use rowtide_core::source::{Chunk, RowSource, Tasks, WantedColumn};
 use rowtide_core::types::STRING;
+use rowtide_core::{Result, tasks};
 
+use crate::ReadOptions;
 use crate::values::{
     Cell, Depth, Form, Habit, Profile, Rules, Settled, Survey, parse_settled, survey,
 };
-use crate::{ReadOptions, tasks};
 
 /// Gives a source whose strings are parsed, as a CSV file's are, when another type is wanted.
 ///

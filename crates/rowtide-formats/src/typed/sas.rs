@@ -8,19 +8,19 @@ use arrow::array::{
     TimestampMicrosecondArray,
 };
 use arrow::datatypes::{DataType, Field};
-use rowtide_core::Result;
 use rowtide_core::source::{Chunk, Misfit, RowSource, Tasks, WantedColumn};
 use rowtide_core::types::{STRING, TIMESTAMP_NTZ};
+use rowtide_core::{Result, tasks};
 use sas7bdat::{
     CellValue, ColumnMeta, Dataset, LogicalType, MojibakePolicy, SasDate, SasDateTime,
     StringDecodeOptions, TemporalDecodeOptions, Utf8ValidationMode,
 };
 
 use super::source::{Decoder, TypedSource, chunk, indices};
+use crate::ReadOptions;
 use crate::input::{Input, decoding, pulled};
 use crate::limits::{VALUE_BYTES, rows_per_chunk};
 use crate::values::clock_text;
-use crate::{ReadOptions, tasks};
 
 const FORMAT: &str = "SAS7BDAT";
 

@@ -7,13 +7,12 @@ use arrow::datatypes::{DataType, Field, Fields};
 use itertools::Itertools;
 use rowtide_core::source::{Chunk, RowSource, Task, Tasks, WantedColumn};
 use rowtide_core::types::{self, BINARY, STRING};
-use rowtide_core::{ErrorKind, Result};
+use rowtide_core::{ErrorKind, Result, tasks};
 use uuid::Uuid;
 
 use super::parsing::ParsingText;
 use crate::ReadOptions;
 use crate::limits::{MAX_NESTING, check_columns, nested_too_deeply, rows_per_chunk};
-use crate::tasks;
 
 /// Marks a field of sixteen bytes as a UUID.
 pub(super) const UUID_EXTENSION: (&str, &str) = ("ARROW:extension:name", "arrow.uuid");

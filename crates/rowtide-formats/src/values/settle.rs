@@ -3,7 +3,7 @@
 //! Most inputs have none, so the extra pass over the input is made only when one turns up.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use super::Habit;
 use arrow::array::ArrayRef;
@@ -36,7 +36,7 @@ impl Settled {
     }
 
     fn lock(&self) -> MutexGuard<'_, HashMap<usize, Conventions>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        parallel::lock(&self.0)
     }
 }
 

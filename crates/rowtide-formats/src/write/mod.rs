@@ -9,9 +9,9 @@ use std::io::{self, Write};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use rowtide_core::source::Tasks;
-use rowtide_core::{Error, ErrorKind, Result, parallel};
+use rowtide_core::{Error, ErrorKind, Result, parallel, tasks};
 
-use crate::{Format, tasks};
+use crate::Format;
 
 /// Writes `batches` to `out`, flushes it, and returns the number of rows.
 ///

@@ -110,27 +110,16 @@ impl InputArgs {
 
 impl ReadArgs {
     pub fn resolve(self) -> Result<WriteOptions> {
-        let Self {
-            format,
-            encoding,
-            delimiter,
-            date_order,
-            decimal_mark,
-            null_text,
-            sheet,
-            header_line,
-            ..
-        } = self;
         Ok(WriteOptions {
             read: ReadOptions {
-                format,
-                encoding,
-                delimiter,
-                date_order,
-                decimal_mark,
-                null_text,
-                sheet,
-                header_line,
+                format: self.format,
+                encoding: self.encoding,
+                delimiter: self.delimiter,
+                date_order: self.date_order,
+                decimal_mark: self.decimal_mark,
+                null_text: self.null_text,
+                sheet: self.sheet,
+                header_line: self.header_line,
                 ..ReadOptions::default()
             },
             ignore: self.ignore,

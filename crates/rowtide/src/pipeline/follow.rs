@@ -4,7 +4,7 @@ use std::io::Seek;
 use std::time::Duration;
 
 use rowtide_core::Context;
-use rowtide_core::names::fold;
+use rowtide_core::names::renamed;
 use rowtide_core::target::Bookmark;
 use rowtide_delta::Version;
 
@@ -33,11 +33,7 @@ impl<'a> Follower<'a> {
             .layout()
             .row_key()
             .into_iter()
-            .map(|column| {
-                let name = last.layout().name(column);
-                let renamed = options.rename.iter().find(|(old, _)| fold(old) == fold(name));
-                renamed.map_or(name, |(_, new)| new).to_owned()
-            })
+            .map(|column| renamed(&options.rename, last.layout().name(column)).to_owned())
             .collect();
         let position = format!("version {} of {}", last.number(), last.table_id());
         let reaches = Bookmark::now(position);

@@ -93,13 +93,13 @@ impl<'a> Sink<'a> {
         };
         let layout = version.layout();
         let key = layout.key.iter().map(|&column| fold(layout.name(column)));
-        let spelled_out = |shape: &Shape| Shape { columns: shape.own_columns(), ..shape.clone() };
+
         let other = if !load.key.is_empty() && !key.eq(load.key.iter().map(|name| fold(name))) {
             "key"
         } else if load
             .shape
             .as_ref()
-            .is_some_and(|shape| spelled_out(shape) != spelled_out(&layout.shape))
+            .is_some_and(|shape| shape.spelled_out() != layout.shape.spelled_out())
         {
             "shape"
         } else {

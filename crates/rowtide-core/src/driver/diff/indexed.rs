@@ -9,9 +9,9 @@ use super::{Diff, Leftovers, widen};
 use crate::driver::load::name_clash;
 use crate::driver::screen::{Screen, fingerprints_without, require_snapshot};
 use crate::driver::{Write, workers};
-use crate::source::{Task, Tasks};
+use crate::source::Tasks;
 use crate::target::{Found, RowId};
-use crate::{Changes, Keys, Op, Result, batches, parallel};
+use crate::{Changes, Keys, Op, Result, batches, parallel, tasks};
 
 /// Rows to index: their keys, and for each its id and fingerprint.
 pub type IndexedRows = (Keys, Vec<[u64; 2]>);
@@ -62,8 +62,8 @@ impl Diff<'_> {
         };
         let old = old.skim(&read_as)?;
         write.progress.stage("collecting");
-        let tasks = old.batches.map(|read| -> Task<'_, _> { Box::new(move || pick(read()?)) });
-        parallel::in_order(workers(write.memory), Box::new(tasks), |(picked, rows, share)| {
+        let tasks = tasks::then(old.batches, pick);
+        parallel::in_order(workers(write.memory), tasks, |(picked, rows, share)| {
             write.progress.advance(rows as u64, share);
             if let Some(row) =
                 (0..picked.len()).find(|&row| Some(RowId(picked.origin(row))) == screened.clash)
@@ -97,9 +97,7 @@ impl Diff<'_> {
             Ok((Keys::encode(&layout.key_columns(&changes.0))?, values.collect()))
         };
         write.progress.stage("indexing");
-        let tasks = old.batches.map(|read| -> Task<'_, _> { Box::new(move || entries(read()?)) });
-        index
-            .build(Box::new(tasks))?
-            .map_or(Ok(()), |key| Err(name_clash(self.old, layout, &key, write)))
+        let tasks = tasks::then(old.batches, entries);
+        index.build(tasks)?.map_or(Ok(()), |key| Err(name_clash(self.old, layout, &key, write)))
     }
 }

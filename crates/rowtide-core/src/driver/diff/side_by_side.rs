@@ -12,9 +12,9 @@ use super::{Diff, Leftovers};
 use crate::driver::backlog::Collector;
 use crate::driver::screen::{fingerprints_without, require_snapshot};
 use crate::driver::{Write, workers};
-use crate::source::{Source, Task, Tasks};
+use crate::source::{Source, Tasks};
 use crate::target::RowId;
-use crate::{Changes, Keys, Layout, Op, Result, RowSet, batches, parallel};
+use crate::{Changes, Keys, Layout, Op, Result, RowSet, batches, parallel, tasks};
 
 /// An index is faster once one row in this many is a stray.
 const ROWS_A_STRAY: usize = 8;
@@ -115,7 +115,7 @@ fn mapped<'a, T: 'a>(
 ) -> Result<Tasks<'a, T>> {
     let reading = source.skim(layout)?;
     require_snapshot(&reading)?;
-    Ok(Box::new(reading.batches.map(move |read| -> Task<'_, _> { Box::new(move || map(read()?)) })))
+    Ok(tasks::then(reading.batches, map))
 }
 
 impl Walk<'_> {

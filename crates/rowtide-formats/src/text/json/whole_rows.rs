@@ -7,13 +7,13 @@ use std::sync::Arc;
 use rowtide_core::names::{find_name, shell_word};
 use rowtide_core::source::{DialectName, RowSource, Tasks, WantedColumn};
 use rowtide_core::types::BINARY;
-use rowtide_core::{ErrorKind, Result};
+use rowtide_core::{ErrorKind, Result, tasks};
 
 use super::Json;
 use crate::text::grid::Grid;
 use crate::text::source::{Table, source};
 use crate::values::{Rules, base64};
-use crate::{Destination, ReadOptions, tasks};
+use crate::{Destination, ReadOptions};
 
 /// The dialect of `json`, if it is one of the two.
 pub(super) fn dialect(json: &Json, options: &ReadOptions) -> Option<DialectName> {

@@ -7,16 +7,16 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use rowtide_core::source::{RowSource, Tasks};
-use rowtide_core::{ErrorKind, Result};
+use rowtide_core::{ErrorKind, Result, tasks};
 
 use self::sheet::{SheetRow, Workbook};
 use super::grid::{Grid, Span};
 use super::header::{self, Columns, Row, SAMPLE_ROWS};
 use super::source::{Table, source};
+use crate::ReadOptions;
 use crate::input::{Input, pulled};
 use crate::limits::{MAX_COLUMNS, VALUE_BYTES, rows_per_chunk};
 use crate::values::{Habit, Rules};
-use crate::{ReadOptions, tasks};
 
 /// Small enough for one grid to be parsed while the next is read.
 const GRID_BYTES: usize = 1 << 20;

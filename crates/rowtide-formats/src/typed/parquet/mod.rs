@@ -12,15 +12,14 @@ use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
 use rayon::prelude::*;
-use rowtide_core::Result;
 use rowtide_core::parallel::cores;
 use rowtide_core::source::{Chunk, RowSource, Task, Tasks, WantedColumn};
+use rowtide_core::{Result, tasks};
 
 use super::source::{Decoder, TypedSource, chunk, indices};
 use crate::ReadOptions;
 use crate::input::{Cursor, Input, decoding};
 use crate::limits::{VALUE_BYTES, rows_per_chunk};
-use crate::tasks;
 
 const FORMAT: &str = "Parquet";
 

@@ -1,13 +1,13 @@
-//! Small steps on sequences of tasks that every reader needs.
+//! Small steps on sequences of tasks.
 
 use std::sync::Arc;
 
-use rowtide_core::Result;
-use rowtide_core::source::{Task, Tasks};
+use crate::Result;
+use crate::source::{Task, Tasks};
 
 /// Adds `step` to each task.
-pub(crate) fn then<'a, T: 'a, U: 'a>(
-    tasks: Tasks<'a, T>,
+pub fn then<'a, 'longer: 'a, T: 'longer, U: 'a>(
+    tasks: Tasks<'longer, T>,
     step: impl Fn(T) -> Result<U> + Send + Sync + 'a,
 ) -> Tasks<'a, U> {
     let step = Arc::new(step);
@@ -18,7 +18,7 @@ pub(crate) fn then<'a, T: 'a, U: 'a>(
 }
 
 /// Tasks for results that can only be made one after another. The first failure ends them.
-pub(crate) fn in_sequence<'a, T: Send + 'a>(
+pub fn in_sequence<'a, T: Send + 'a>(
     results: impl Iterator<Item = Result<T>> + Send + 'a,
 ) -> Tasks<'a, T> {
     let results = itertools::Itertools::take_while_inclusive(results, Result::is_ok);
@@ -26,7 +26,7 @@ pub(crate) fn in_sequence<'a, T: Send + 'a>(
 }
 
 /// Looks ahead to give a lone task an exact `size_hint`, so that no threads are started for it.
-pub(crate) fn counted<'a, T: 'a>(mut tasks: Tasks<'a, T>) -> Tasks<'a, T> {
+pub fn counted<'a, T: 'a>(mut tasks: Tasks<'a, T>) -> Tasks<'a, T> {
     let first: Vec<_> = tasks.by_ref().take(2).collect();
     match first.len() {
         2 => Box::new(first.into_iter().chain(tasks)),
