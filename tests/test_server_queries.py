@@ -93,8 +93,8 @@ def test_each_statement_sees_other_processes_commits(lake, rowtide):
         rows(client)
 
 
-@pytest.mark.parametrize("memory", ["1GiB", "64KiB"])
-def test_lookups_by_key_agree_with_a_model(lake, rowtide, memory):
+@pytest.mark.parametrize("memory", ["1GiB", "700KiB", "1KiB"])
+def test_lookups_and_scans_agree_with_a_model(lake, rowtide, memory):
     chance, table = random.Random(9), lake.folder / "big"
     model = {(key // 4, f"k{key % 4}"): key for key in range(40_000)}
 
@@ -109,6 +109,11 @@ def test_lookups_by_key_agree_with_a_model(lake, rowtide, memory):
             a, b = chance.randrange(-2, 300) * 33, f"k{chance.randrange(5)}"
             found = rows(client, "select v from big where b = %s and a = %s", [b, a])
             assert found == str(model.get((a, b), ""))
+        for low in (0, 0, 39_900):
+            found = [(a, v) for (a, _), v in model.items() if v >= low]
+            sums = f"{len(found)},{sum(a for a, _ in found)},{sum(v for _, v in found)}"
+            query = "select count(b), sum(a), sum(v) from big where v >= %s"
+            assert rows(client, query, [low]) == sums
         changed = {(chance.randrange(300) * 33, f"k{chance.randrange(5)}") for _ in range(200)}
         model.update(dict.fromkeys(changed, -turn))
         rowtide.apply(arrow(changed), table)

@@ -3,7 +3,8 @@
 //! A commit masks old rows in deletion vectors and appends the new ones; a key index says where
 //! the old ones are. From the bottom up: `store` holds files, `log` versions, `definition` what a
 //! table is, `data` its rows, `runs` the sorted files behind `index` and `state`, `read` serves
-//! queries, `write` makes commits, and `upkeep` keeps all of it small.
+//! queries, `write` makes commits, and `upkeep` keeps all of it small. A table that stays open can
+//! keep what is often read in `memory`.
 
 mod adopt;
 mod alter;
@@ -14,6 +15,7 @@ mod definition;
 mod history;
 mod index;
 mod log;
+mod memory;
 mod read;
 mod runs;
 mod sealed;
@@ -32,10 +34,10 @@ pub use adopt::{Adopted, Adoption, Confirm};
 pub use alter::{Alteration, Altered};
 pub use between::Turnover;
 pub use copies::{Copied, Dropped};
-pub use data::hot::HotRows;
 pub use definition::Design;
 pub use history::CommitRecord;
 pub use index::DiffIndex;
+pub use memory::HotMemory;
 pub use read::{Batches, Bounds, Filter, Reader};
 pub use store::{Download, downloads};
 pub use table::{At, Table};

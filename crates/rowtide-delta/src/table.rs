@@ -1,7 +1,7 @@
 //! A handle on a table, which remembers what it has read.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use object_store::ObjectStore;
 use object_store::path::Path;
@@ -14,10 +14,11 @@ use crate::index::OpenRuns;
 use crate::log::Log;
 use crate::log::actions::DeletionVector;
 use crate::log::snapshot::Snapshot;
+use crate::memory::Slot;
 use crate::store::{self, Remote, Store};
 use crate::upkeep::vacuum::{has_our_name, own_files};
 use crate::view::View;
-use crate::{HotRows, Version, lock};
+use crate::{HotMemory, Version, lock};
 
 /// A snapshot is cached after this many commits, so a cold start reads no more entries than that.
 const CACHE_INTERVAL: u64 = 4;
@@ -26,7 +27,7 @@ const CACHE_INTERVAL: u64 = 4;
 #[derive(Clone)]
 pub struct Table {
     pub(crate) home: Arc<Home>,
-    newest: Arc<Mutex<Option<Arc<View>>>>,
+    newest: Arc<Slot<Arc<View>>>,
 }
 
 /// What all versions of a table share.
@@ -35,10 +36,20 @@ pub(crate) struct Home {
     pub(crate) name: String,
     pub(crate) store: Arc<dyn Store>,
     pub(crate) log: Log,
-    pub(crate) runs: OpenRuns,
+    runs: Mutex<Weak<OpenRuns>>,
     /// Files that this handle's commits have removed, and whose index runs upkeep can delete.
     pub(crate) gone: Mutex<HashSet<String>>,
-    pub(crate) hot: OnceLock<Arc<HotRows>>,
+    pub(crate) hot: OnceLock<Arc<HotMemory>>,
+}
+
+impl Home {
+    /// The runs stay open as long as any version does.
+    pub(crate) fn runs(&self) -> Arc<OpenRuns> {
+        let mut known = lock(&self.runs);
+        let runs = known.upgrade().unwrap_or_default();
+        *known = Arc::downgrade(&runs);
+        runs
+    }
 }
 
 /// Chooses a version of a table.
@@ -69,7 +80,7 @@ impl Table {
     }
 
     fn new(name: &str, store: Arc<dyn Store>) -> Self {
-        let (log, runs, gone) = (Log::new(store.clone()), OpenRuns::default(), Mutex::default());
+        let (log, runs, gone) = (Log::new(store.clone()), Mutex::default(), Mutex::default());
         Self {
             home: Arc::new(Home {
                 name: name.into(),
@@ -83,9 +94,9 @@ impl Table {
         }
     }
 
-    /// Lets the rows that are often fetched stay in this memory.
+    /// Lets its newest version, and the index blocks and columns that are often read, stay in this memory.
     #[must_use]
-    pub fn keeping_in(self, memory: &Arc<HotRows>) -> Self {
+    pub fn keeping_in(self, memory: &Arc<HotMemory>) -> Self {
         self.home.hot.get_or_init(|| memory.clone());
         self
     }
@@ -140,7 +151,7 @@ impl Table {
     }
 
     pub(crate) fn view_if_any(&self) -> Result<Option<Arc<View>>> {
-        let known = lock(&self.newest).clone();
+        let known = self.newest.get();
         let snapshot = self.home.log.newest(known.as_ref().map(|view| &view.snapshot))?;
         let view = match known {
             _ if snapshot.version().is_none() => None,
@@ -152,13 +163,17 @@ impl Table {
     }
 
     fn remember(&self, view: Option<Arc<View>>) {
-        let mut newest = lock(&self.newest);
-        if let Some((new, old)) =
-            view.as_ref().zip(newest.as_ref()).filter(|(new, old)| !Arc::ptr_eq(new, old))
-        {
-            new.inherit(old);
+        if let Some((new, old)) = view.as_ref().zip(self.newest.get()) {
+            if Arc::ptr_eq(new, &old) {
+                return;
+            }
+            new.inherit(&old);
         }
-        *newest = view;
+        match (view, self.home.hot.get()) {
+            // A version counts itself, since it can outlast its place here.
+            (Some(view), Some(memory)) => memory.keep(&self.newest, view, 0),
+            (view, _) => self.newest.set(view),
+        }
     }
 
     /// A new table would hide the rows of the Parquet files that are in its folder.
@@ -225,8 +240,9 @@ impl Table {
         Ok(view)
     }
 
-    pub(crate) fn known_view(&self) -> Option<Arc<View>> {
-        lock(&self.newest).clone()
+    /// The version that was last seen, if it is still in memory, or else the newest.
+    pub(crate) fn known_view(&self) -> Result<Option<Arc<View>>> {
+        self.newest.get().map_or_else(|| self.view_if_any(), |known| Ok(Some(known)))
     }
 
     pub(crate) fn has_moved_on(&self, base: &View) -> bool {

@@ -10,9 +10,10 @@ use crate::data::DataFile;
 use crate::data::hot::HotFile;
 use crate::data::masks::{self, Mask};
 use crate::definition::Definition;
-use crate::index::OpenIndex;
+use crate::index::{OpenIndex, OpenRuns};
 use crate::log::actions::{Add, DeletionVector};
 use crate::log::snapshot::{Snapshot, decode_path};
+use crate::memory::{Charge, Slot};
 use crate::store::Store;
 use crate::table::Home;
 
@@ -21,7 +22,7 @@ pub(crate) struct LiveFile {
     pub(crate) path: String,
     pub(crate) add: Arc<Add>,
     mask: OnceLock<Arc<Mask>>,
-    pub(crate) hot: OnceLock<Arc<HotFile>>,
+    pub(crate) hot: OnceLock<Arc<Slot<Arc<HotFile>>>>,
 }
 
 pub(crate) struct View {
@@ -33,6 +34,8 @@ pub(crate) struct View {
     numbers: HashMap<String, usize>,
     /// The key index, once a query has opened it.
     pub(crate) key_index: OpenIndex,
+    pub(crate) runs: Arc<OpenRuns>,
+    _charge: Option<Charge>,
 }
 
 /// A decoded path from the log, relative to the table's root. A table's files must lie within it.
@@ -83,6 +86,8 @@ impl View {
         let numbers =
             files.iter().enumerate().map(|(number, file)| (file.path.clone(), number)).collect();
         Ok(Arc::new(Self {
+            _charge: table.hot.get().map(|memory| memory.charge(snapshot.bytes_in_memory())),
+            runs: table.runs(),
             table: table.clone(),
             snapshot,
             definition,
@@ -123,7 +128,11 @@ impl View {
     }
 
     pub(crate) fn open_file(&self, file: usize) -> Result<DataFile> {
-        DataFile::open(&*self.table.store, &self.files[file].path, self.files[file].add.size)
+        let (store, LiveFile { path, add, hot, .. }) = (&*self.table.store, &self.files[file]);
+        match hot.get().and_then(|slot| slot.get()) {
+            Some(hot) => DataFile::with_footer(store, path, add.size, hot.footer()),
+            None => DataFile::open(store, path, add.size),
+        }
     }
 
     /// A file's rows, masked ones included.

@@ -14,7 +14,7 @@ use percent_encoding::percent_decode_str;
 use rowtide_core::names::fold;
 use rowtide_core::parallel::lock;
 use rowtide_core::{Context, Error, ErrorKind, Result};
-use rowtide_delta::{HotRows, Table, Version};
+use rowtide_delta::{HotMemory, Table, Version};
 use rowtide_sql::Interrupt;
 use tempfile::TempDir;
 
@@ -63,7 +63,7 @@ pub(crate) struct SharedTable {
 
 pub(crate) struct Folder {
     path: PathBuf,
-    hot: Arc<HotRows>,
+    pub(crate) hot: Arc<HotMemory>,
     /// The folders that were there at the last look, by their names' keys.
     known: Mutex<HashMap<String, Vec<SharedTable>>>,
     /// The keys of the tables that a connection is writing.
@@ -86,7 +86,7 @@ impl Folder {
         let (known, written, released) = Default::default();
         Ok(Arc::new(Self {
             path: path.into(),
-            hot: HotRows::new(memory),
+            hot: HotMemory::new(memory),
             known,
             written,
             released,

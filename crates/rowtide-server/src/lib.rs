@@ -48,7 +48,7 @@ pub struct ServeOptions {
     pub password: Option<String>,
     /// A file of further logins.
     pub users: Option<PathBuf>,
-    /// The bytes in which rows that are often fetched are kept.
+    /// The bytes in which tables stay open, with the index blocks and columns that are often read.
     pub memory: usize,
     /// The bytes that each statement stays within.
     pub query_memory: usize,

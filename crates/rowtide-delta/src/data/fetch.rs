@@ -25,9 +25,11 @@ pub(crate) fn fetch(view: &View, rows: &[RowId], columns: &[usize]) -> Result<Ve
             .map(|&column| new_empty_array(view.definition.layout.data_type(column)))
             .collect());
     }
-    if let Some(kept) = view.table.hot.get().filter(|_| rows.len() <= FEW_ROWS && rows.is_sorted())
+    if rows.len() <= FEW_ROWS
+        && rows.is_sorted()
+        && let Some(kept) = hot::fetch(view, rows, columns)?
     {
-        return hot::fetch(view, kept, rows, columns);
+        return Ok(kept);
     }
     let mut sorted: Vec<(RowId, usize)> = rows.iter().copied().zip(0..).collect();
     sorted.sort_unstable();

@@ -33,6 +33,8 @@ pub(crate) struct DataFile {
     size: u64,
     reader: Arc<dyn Reader>,
     footer: Footer,
+    /// Whether the footer has the locations of all pages.
+    is_located: bool,
 }
 
 pub(crate) type Footer = ArrowReaderMetadata;
@@ -56,17 +58,17 @@ impl DataFile {
         decoder.push_range(tail.clone(), reader.read(tail)?).map_err(damaged(path))?;
         let footer =
             arrow_footer(decode_footer(decoder, &*reader, path)?).map_err(damaged(path))?;
-        Ok(Self { path: path.into(), size, reader, footer })
+        Ok(Self { path: path.into(), size, reader, footer, is_located: false })
     }
 
-    /// Opens it again, without reading anything.
+    /// Opens it again, without reading anything. The footer has the locations of all pages.
     pub(crate) fn with_footer(
         store: &dyn Store,
         path: &str,
         size: u64,
         footer: Footer,
     ) -> Result<Self> {
-        Ok(Self { path: path.into(), size, reader: store.open(path)?, footer })
+        Ok(Self { path: path.into(), size, reader: store.open(path)?, footer, is_located: true })
     }
 
     pub(crate) fn into_footer(self) -> Footer {
@@ -98,6 +100,13 @@ impl DataFile {
             .map(|group| group.num_rows() as u64)
             .scan(0, rows)
             .collect()
+    }
+
+    /// About how many bytes its footer takes with the locations of all pages.
+    pub(crate) fn located_bytes(&self) -> usize {
+        let chunks = self.metadata().row_groups().iter().flat_map(|group| group.columns());
+        let stored: i32 = chunks.filter_map(|chunk| chunk.offset_index_length()).sum();
+        self.metadata().memory_size() + 3 * stored as usize
     }
 
     /// Where the file has one of the table's columns, if it does.
@@ -136,7 +145,10 @@ impl DataFile {
         groups: &[usize],
         projection: &Projection,
     ) -> Result<Self> {
-        let Self { path, size, reader, footer } = self;
+        if self.is_located {
+            return Ok(self);
+        }
+        let Self { path, size, reader, footer, .. } = self;
         let leaves = (0..footer.parquet_schema().num_columns())
             .filter(|&leaf| projection.mask.leaf_included(leaf));
         let wanted = ColumnChunkMask::row_groups_and_columns(groups.iter().copied(), leaves);
@@ -150,7 +162,7 @@ impl DataFile {
                 .with_offset_index_mask(wanted);
         let footer =
             arrow_footer(decode_footer(decoder, &*reader, &path)?).map_err(damaged(&path))?;
-        Ok(Self { path, size, reader, footer })
+        Ok(Self { path, size, reader, footer, is_located: false })
     }
 
     /// Reads the pages of a row group, or of some of its rows. The batches are decoded as they are taken.

@@ -1,207 +1,181 @@
-//! Keeps decoded the row groups from which single rows are often fetched.
+//! Keeps in memory the footers of files that are often read, and their columns, decoded.
 //!
 //! A data file never changes, so what is kept of it passes from version to version, and goes with it.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Weak};
-use std::time::Instant;
+use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef};
-use arrow::compute::{concat, interleave};
+use arrow::compute::interleave;
 use itertools::Itertools;
 use rowtide_core::Result;
 use rowtide_core::target::RowId;
 
-use super::DataFile;
 use super::fetch::{in_pages, lacks_rows};
 use super::file::Footer;
-use crate::lock;
+use crate::memory::{HotMemory, MISSES_WORTH_KEEPING, Slot};
 use crate::view::View;
 
-/// Decoding a whole group costs about as much as so many fetches from its pages.
-const FETCHES_WORTH_DECODING: u32 = 64;
+/// A column is kept in arrays of so many rows, since a query's operators count a slice as its whole array.
+const PART_ROWS: usize = 8192;
 
-/// Only a group that has been idle for so many seconds gives way, so more groups than fit do not
-/// push each other out.
-const IDLE_SECONDS: u64 = 30;
+/// What is read twice as a whole is worth keeping.
+pub(crate) const WHOLE_READ: u32 = MISSES_WORTH_KEEPING / 2;
 
-/// The memory that some tables share for their rows.
-pub struct HotRows {
-    room: usize,
-    used: AtomicUsize,
-    began: Instant,
-    kept: Mutex<Vec<Weak<Group>>>,
-}
+/// One column of a row group.
+pub(crate) type Parts = Arc<[ArrayRef]>;
 
 pub(crate) struct HotFile {
+    memory: Arc<HotMemory>,
+    /// With the locations of all pages.
     footer: Footer,
-    /// The number of each group's first row, and then of all rows.
-    starts: Vec<u64>,
-    groups: Vec<Arc<Group>>,
-}
-
-struct Group {
-    rows: Arc<HotRows>,
-    /// By the table's columns, as far as they are decoded.
-    columns: Mutex<Vec<Option<ArrayRef>>>,
-    bytes: AtomicUsize,
-    misses: AtomicU32,
-    last_used: AtomicU64,
-}
-
-impl HotRows {
-    /// Keeps up to so many bytes.
-    pub fn new(room: usize) -> Arc<Self> {
-        Arc::new(Self { room, used: 0.into(), began: Instant::now(), kept: Mutex::default() })
-    }
-
-    /// Whether so many more bytes fit, once idle groups have given way.
-    fn make_room(&self, bytes: usize) -> bool {
-        let (now, fits) =
-            (self.began.elapsed().as_secs(), || self.used.load(Relaxed) + bytes <= self.room);
-        lock(&self.kept).retain(|group| match group.upgrade() {
-            Some(idle) if !fits() && idle.last_used.load(Relaxed) + IDLE_SECONDS < now => {
-                lock(&idle.columns).fill(None);
-                self.used.fetch_sub(idle.bytes.swap(0, Relaxed), Relaxed);
-                false
-            }
-            group => group.is_some(),
-        });
-        fits()
-    }
-}
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        self.rows.used.fetch_sub(*self.bytes.get_mut(), Relaxed);
-    }
+    groups: Vec<Range<u64>>,
+    /// For each group, the table's columns.
+    columns: Vec<Vec<Arc<Slot<Parts>>>>,
 }
 
 impl HotFile {
-    fn of<'a>(view: &'a View, number: usize, rows: &Arc<HotRows>) -> Result<&'a Self> {
+    /// `None` while the file is not worth keeping, or there is no room for it.
+    pub(crate) fn of(view: &View, number: usize) -> Result<Option<Arc<Self>>> {
+        let Some(memory) = view.table.hot.get() else { return Ok(None) };
         let about = &view.files[number];
-        if let Some(known) = about.hot.get() {
-            return Ok(known);
+        let slot = about.hot.get_or_init(Arc::default);
+        if let Some(kept) = slot.get() {
+            return Ok(Some(kept));
+        } else if !slot.is_worth_filling(WHOLE_READ) {
+            return Ok(None);
         }
         let (file, width) = (view.open_file(number)?, view.definition.layout.declared.len());
-        let ranges = file.row_groups();
+        let groups = file.row_groups();
+        if !memory.has_reserve(file.located_bytes()) {
+            return Ok(None);
+        }
         let all =
             file.project(&view.definition, &about.add.partition_values, &(0..width).collect_vec());
-        let footer =
-            file.with_page_locations(&(0..ranges.len()).collect_vec(), &all)?.into_footer();
-        let group = |_| {
-            let (bytes, misses, last_used) = Default::default();
-            Arc::new(Group {
-                rows: rows.clone(),
-                columns: Mutex::new(vec![None; width]),
-                bytes,
-                misses,
-                last_used,
-            })
-        };
-        let (groups, starts) = (
-            ranges.iter().map(group).collect(),
-            [0].into_iter().chain(ranges.iter().map(|own| own.end)).collect(),
-        );
-        Ok(about.hot.get_or_init(|| Arc::new(Self { footer, starts, groups })))
+        let file = file.with_page_locations(&(0..groups.len()).collect_vec(), &all)?;
+        let bytes = file.metadata().memory_size() + groups.len() * width * size_of::<Slot<Parts>>();
+        let slots = |_| (0..width).map(|_| Arc::default()).collect();
+        let (columns, footer) = (groups.iter().map(slots).collect(), file.into_footer());
+        let hot = Arc::new(Self { memory: memory.clone(), footer, groups, columns });
+        memory.keep(slot, hot.clone(), bytes);
+        Ok(Some(hot))
     }
 
-    /// These columns of one group's ascending rows, with each row's place in them.
-    fn read(
+    pub(crate) fn footer(&self) -> Footer {
+        self.footer.clone()
+    }
+
+    /// These columns of a group, if they are kept or are now worth keeping, after so many more `misses`.
+    pub(crate) fn columns(
         &self,
         view: &View,
-        (file, number): (usize, usize),
-        rows: Vec<u64>,
+        (file, group): (usize, usize),
         columns: &[usize],
-    ) -> Result<(Vec<ArrayRef>, Vec<usize>)> {
-        let (group, about) = (&self.groups[number], &view.files[file]);
-        let within = rows.iter().map(|row| (row - self.starts[number]) as usize).collect_vec();
-        let decoded = || -> Option<Vec<ArrayRef>> {
-            let kept = lock(&group.columns);
-            columns.iter().map(|&own| kept[own].clone()).collect()
-        };
-        group.last_used.store(group.rows.began.elapsed().as_secs(), Relaxed);
-        if let Some(values) = decoded() {
-            return Ok((values, within));
-        }
-        let opened = DataFile::with_footer(
-            &*view.table.store,
-            &about.path,
-            about.add.size,
-            self.footer.clone(),
-        )?;
-        let project = |columns: &[usize]| {
-            Arc::new(opened.project(&view.definition, &about.add.partition_values, columns))
-        };
-        let length = (self.starts[number + 1] - self.starts[number]) as usize;
-        if (group.misses.fetch_add(1, Relaxed) + 1) % FETCHES_WORTH_DECODING == 0 {
-            let lacking = lock(&group.columns)
-                .iter()
-                .positions(Option::is_none)
-                .filter(|own| columns.contains(own))
-                .collect_vec();
-            let projection = project(&lacking);
-            if group.rows.make_room(projection.decoded_bytes(&opened, number)) {
-                group.keep(
-                    &lacking,
-                    joined(opened.read(projection, number, None, length)?.try_collect()?)?,
-                );
+        misses: u32,
+    ) -> Result<Option<Vec<Parts>>> {
+        let slots = &self.columns[group];
+        let mut values = columns.iter().map(|&own| slots[own].get()).collect_vec();
+        let lacking = values.iter().positions(Option::is_none).collect_vec();
+        if lacking.first().is_some_and(|&at| slots[columns[at]].is_worth_filling(misses)) {
+            let (opened, about) = (view.open_file(file)?, &view.files[file].add);
+            let wanted = lacking.iter().map(|&at| columns[at]).collect_vec();
+            let projection = opened.project(&view.definition, &about.partition_values, &wanted);
+            if self.memory.has_room(projection.decoded_bytes(&opened, group)) {
+                let batches: Vec<_> =
+                    opened.read(projection.into(), group, None, PART_ROWS)?.try_collect()?;
+                for (decoded, at) in lacking.into_iter().enumerate() {
+                    let parts: Parts = batches.iter().map(|own| own[decoded].clone()).collect();
+                    self.memory.keep(&slots[columns[at]], parts.clone(), bytes_of(&parts));
+                    values[at] = Some(parts);
+                }
             }
         }
-        match decoded() {
-            Some(values) => Ok((values, within)),
-            None => Ok((
-                joined(in_pages(&opened, project(columns), (number, length), &within)?)?,
-                (0..rows.len()).collect(),
-            )),
+        Ok(values.into_iter().collect())
+    }
+
+    /// These columns of some ascending rows of the file.
+    fn fetch(
+        &self,
+        view: &View,
+        file: usize,
+        rows: &[u64],
+        columns: &[usize],
+        into: &mut Fetched,
+    ) -> Result<()> {
+        let group_of = |row: &u64| self.groups.partition_point(|own| own.end <= *row);
+        for rows in rows.chunk_by(|a, b| group_of(a) == group_of(b)) {
+            let group = group_of(&rows[0]);
+            let Range { start, end } = *self.groups.get(group).ok_or_else(lacks_rows)?;
+            let within = rows.iter().map(|row| (row - start) as usize).collect_vec();
+            if let Some(kept) = self.columns(view, (file, group), columns, 1)? {
+                for rows in within.chunk_by(|a, b| a / PART_ROWS == b / PART_ROWS) {
+                    let part = kept.iter().map(|own| own.get(rows[0] / PART_ROWS).cloned());
+                    into.add(
+                        part.collect::<Option<_>>().ok_or_else(lacks_rows)?,
+                        rows.iter().map(|row| row % PART_ROWS),
+                    );
+                }
+                continue;
+            }
+            let (opened, about) = (view.open_file(file)?, &view.files[file].add);
+            let projection = opened.project(&view.definition, &about.partition_values, columns);
+            for part in
+                in_pages(&opened, projection.into(), (group, (end - start) as usize), &within)?
+            {
+                let rows = part[0].len();
+                into.add(part, 0..rows);
+            }
         }
+        Ok(())
     }
 }
 
-impl Group {
-    fn keep(self: &Arc<Self>, columns: &[usize], values: Vec<ArrayRef>) {
-        let (mut kept, mut bytes) = (lock(&self.columns), 0);
-        for (&column, values) in columns.iter().zip(values) {
-            bytes += if kept[column].is_none() { values.get_array_memory_size() } else { 0 };
-            kept[column].get_or_insert(values);
-        }
-        self.rows.used.fetch_add(bytes, Relaxed);
-        let is_new = self.bytes.fetch_add(bytes, Relaxed) == 0;
-        drop(kept);
-        lock(&self.rows.kept).extend(is_new.then(|| Arc::downgrade(self)));
+/// Arrays of text share the buffers of their pages and dictionary.
+fn bytes_of(parts: &[ArrayRef]) -> usize {
+    fn buffers(data: &arrow::array::ArrayData, into: &mut Vec<(usize, usize)>) {
+        let own = data.buffers().iter().chain(data.nulls().map(|own| own.buffer()));
+        into.extend(own.map(|own| (own.data_ptr().addr().get(), own.capacity())));
+        data.child_data().iter().for_each(|child| buffers(child, into));
+    }
+    let mut all = Vec::new();
+    parts.iter().for_each(|part| buffers(&part.to_data(), &mut all));
+    all.into_iter().unique().map(|(_, bytes)| bytes).sum()
+}
+
+/// Arrays of some columns, and the rows of them that are wanted.
+#[derive(Default)]
+struct Fetched {
+    parts: Vec<Vec<ArrayRef>>,
+    places: Vec<(usize, usize)>,
+}
+
+impl Fetched {
+    fn add(&mut self, part: Vec<ArrayRef>, rows: impl Iterator<Item = usize>) {
+        self.places.extend(rows.map(|row| (self.parts.len(), row)));
+        self.parts.push(part);
     }
 }
 
-fn joined(batches: Vec<Vec<ArrayRef>>) -> Result<Vec<ArrayRef>> {
-    let column = |at: usize| Ok(concat(&batches.iter().map(|own| own[at].as_ref()).collect_vec())?);
-    (0..batches.first().ok_or_else(lacks_rows)?.len()).map(column).collect()
-}
-
-/// Like [`super::fetch::fetch`], for a few ascending rows.
+/// Like [`super::fetch::fetch`], for a few ascending rows. `None` if one of their files is not kept.
 pub(crate) fn fetch(
     view: &View,
-    hot: &Arc<HotRows>,
     rows: &[RowId],
     columns: &[usize],
-) -> Result<Vec<ArrayRef>> {
-    let (mut parts, mut places) = (Vec::new(), Vec::new());
-    for (number, rows) in &rows.iter().map(|own| own.place()).chunk_by(|(file, _)| *file) {
-        let file = HotFile::of(view, number, hot)?;
-        for (end, rows) in &rows
-            .map(|(_, row)| row)
-            .chunk_by(|&row| file.starts.partition_point(|&start| start <= row))
-        {
-            if end == file.starts.len() {
-                return Err(lacks_rows());
-            }
-            let (values, own) = file.read(view, (number, end - 1), rows.collect(), columns)?;
-            places.extend(own.into_iter().map(|row| (parts.len(), row)));
-            parts.push(values);
-        }
+) -> Result<Option<Vec<ArrayRef>>> {
+    let by_file = rows.chunk_by(|a, b| a.place().0 == b.place().0);
+    let files: Vec<_> =
+        by_file.clone().map(|own| HotFile::of(view, own[0].place().0)).try_collect()?;
+    let Some(files) = files.into_iter().collect::<Option<Vec<_>>>() else { return Ok(None) };
+    let mut fetched = Fetched::default();
+    for (file, rows) in files.iter().zip(by_file) {
+        let numbers = rows.iter().map(|own| own.place().1).collect_vec();
+        file.fetch(view, rows[0].place().0, &numbers, columns, &mut fetched)?;
     }
+    let Fetched { parts, places } = fetched;
     let column = |at: usize| match places[..] {
+        _ if places.len() != rows.len() => Err(lacks_rows()),
         [(_, row)] => Ok(parts[0][at].slice(row, 1)),
         _ => Ok(interleave(&parts.iter().map(|own| own[at].as_ref()).collect_vec(), &places)?),
     };
-    (0..columns.len()).map(column).collect()
+    (0..columns.len()).map(column).collect::<Result<_>>().map(Some)
 }

@@ -124,7 +124,7 @@ impl Lookup {
             match work(&index) {
                 Ok(done) => return Ok(done),
                 Err((Some(run), _)) if repairs < MAX_REPAIRS => {
-                    lock(&self.view.table.runs.0).insert(run.clone(), None);
+                    lock(&self.view.runs.0).insert(run.clone(), None);
                     if !self.dry_run {
                         self.view.table.store.delete(&run)?;
                     }

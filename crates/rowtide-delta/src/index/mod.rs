@@ -198,13 +198,13 @@ impl Used {
 fn stored_runs(view: &View) -> Result<Vec<(Listed, SoundRun)>> {
     let store = &*view.table.store;
     let listed = store.list(FOLDER)?;
-    let known = lock(&view.table.runs.0).clone();
+    let known = lock(&view.runs.0).clone();
     let open = |file: &Listed| match known.get(&file.path) {
         Some(run) => Ok(run.clone()),
         None if !file.path.ends_with(".run") => Ok(None),
         None => match Run::open(store, &file.path, file.size) {
             Err(error) if error.kind() == ErrorKind::Storage => Err(error),
-            opened => Ok(opened.ok().map(Arc::new)),
+            opened => Ok(opened.ok().map(|run| Arc::new(run.keeping_in(view.table.hot.get())))),
         },
     };
     let runs: Vec<SoundRun> = match store.is_remote() {
@@ -214,7 +214,7 @@ fn stored_runs(view: &View) -> Result<Vec<(Listed, SoundRun)>> {
     let current: HashMap<_, _> =
         listed.iter().map(|file| file.path.clone()).zip(runs.iter().cloned()).collect();
     crate::runs::forget_cached_blocks(store, FOLDER, |path| !current.contains_key(path));
-    *lock(&view.table.runs.0) = current;
+    *lock(&view.runs.0) = current;
 
     Ok(listed.into_iter().zip(runs).collect())
 }

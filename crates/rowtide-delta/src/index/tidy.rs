@@ -49,7 +49,7 @@ impl Index {
             store.delete(path)
         };
         let (mut index, _) = Self::from_runs(view, by)?;
-        let opened = lock(&view.table.runs.0).clone();
+        let opened = lock(&view.runs.0).clone();
         for file in &index.unused {
             let run = opened.get(&file.path).cloned().flatten();
             let group = run.as_ref().and_then(|run| run.about().group(&view.definition.layout));
@@ -98,7 +98,7 @@ impl Index {
 
     /// Whether the table has so many runs open that [`Index::tidy`] has work to do.
     pub(crate) fn is_crowded(view: &View) -> bool {
-        let runs = lock(&view.table.runs.0);
+        let runs = lock(&view.runs.0);
         let by_index = runs.values().map(|run| run.as_ref().map(|run| &run.about().key)).counts();
         by_index.into_values().any(|runs| runs > MAX_RUNS)
     }

@@ -34,6 +34,19 @@ impl Snapshot {
         self.next_version.checked_sub(1)
     }
 
+    /// About what it takes to have this version open, once its masks are read.
+    pub(crate) fn bytes_in_memory(&self) -> usize {
+        const FOR_A_TABLE: usize = 8 << 10;
+        const FOR_A_FILE: usize = 512;
+        let of_file = |add: &Arc<Add>| {
+            let mask = add.deletion_vector.as_ref().map_or(0, |own| own.size_in_bytes as usize);
+            let texts = 4 * add.path.len() + add.stats.as_ref().map_or(0, String::len);
+            FOR_A_FILE * (1 + add.partition_values.len()) + texts + mask
+        };
+        let schema = self.metadata.as_ref().map_or(0, |own| own.schema_string.len());
+        FOR_A_TABLE + 8 * schema + self.files.values().map(of_file).sum::<usize>()
+    }
+
     /// Moves on by one entry.
     pub(crate) fn advance(&mut self, entry: &Entry, tip: Option<u64>) {
         // A file is its path and its deletion vector, so a commit can remove and add one path.

@@ -15,6 +15,7 @@ use rowtide_core::{Result, RowSet};
 
 use super::{Batches, Filter, bounds};
 use crate::data::DataFile;
+use crate::data::hot::{self, HotFile, Parts};
 use crate::data::scan::live_rows;
 use crate::view::View;
 
@@ -32,6 +33,7 @@ pub(super) struct Sifter {
 
 struct Group {
     file: Arc<DataFile>,
+    hot: Option<Arc<HotFile>>,
     file_number: usize,
     number: usize,
     rows: Range<u64>,
@@ -48,10 +50,10 @@ impl Sifter {
         let may_match = may_match.transpose()?;
         let mut groups = file.row_groups().into_iter().enumerate().collect_vec();
         groups.retain(|(number, _)| may_match.as_ref().is_none_or(|own| own[*number]));
-        let sifter = self.clone();
+        let (sifter, hot) = (self.clone(), HotFile::of(&self.view, file_number)?);
         Ok(Box::new(groups.into_iter().map(move |(number, rows)| -> Task<'static, Batches> {
-            let (sifter, file) = (sifter.clone(), file.clone());
-            Box::new(move || sifter.sift(&Group { file, file_number, number, rows }))
+            let (sifter, file, hot) = (sifter.clone(), file.clone(), hot.clone());
+            Box::new(move || sifter.sift(&Group { file, hot, file_number, number, rows }))
         })))
     }
 
@@ -84,28 +86,53 @@ impl Sifter {
         }
         let row_id = view.definition.layout.declared.len();
         let stored = columns.iter().copied().filter(|&own| own != row_id).collect_vec();
-        let partition = &view.files[group.file_number].add.partition_values;
-        let projection = Arc::new(group.file.project(&view.definition, partition, &stored));
-        let wanted = BooleanArray::new(wanted, None);
         let is_sparse = count < wanted.len() / SPARSE;
-        let selection =
-            is_sparse.then(|| RowSelection::from_filters(std::slice::from_ref(&wanted)));
-        let decoded = group.file.read(projection, group.number, selection, self.batch_rows)?;
+        let misses = if is_sparse { 1 } else { hot::WHOLE_READ };
+        let place = (group.file_number, group.number);
+        let kept = group.hot.as_ref().filter(|_| !stored.is_empty());
+        let kept =
+            kept.map(|own| own.columns(&view, place, &stored, misses)).transpose()?.flatten();
+        let is_selected = is_sparse && kept.is_none();
+        let wanted = BooleanArray::new(wanted, None);
+        let (total, batch_rows) = (if is_selected { count } else { wanted.len() }, self.batch_rows);
+        let decoded: Box<dyn Iterator<Item = _> + Send> = match kept {
+            Some(kept) => Box::new(in_batches(kept, batch_rows)),
+            None => {
+                let partition = &view.files[group.file_number].add.partition_values;
+                let projection = Arc::new(group.file.project(&view.definition, partition, &stored));
+                let selection =
+                    is_selected.then(|| RowSelection::from_filters(std::slice::from_ref(&wanted)));
+                Box::new(group.file.read(projection, group.number, selection, batch_rows)?)
+            }
+        };
 
         let (first, columns) = (RowId::new(group.file_number, group.rows.start), columns.to_vec());
         let decoded_rows: Vec<usize> =
-            if is_sparse { wanted.values().set_indices().collect() } else { Vec::new() };
-        let (total, batch_rows) = (if is_sparse { count } else { wanted.len() }, self.batch_rows);
-        Ok(Box::new(decoded.zip((0..total).step_by(batch_rows)).map(move |(values, start)| {
-            let rows = batch_rows.min(total - start);
+            if is_selected { wanted.values().set_indices().collect() } else { Vec::new() };
+        let mut end = 0;
+        Ok(Box::new(decoded.map(move |values| {
+            let (values, start) = (values?, end);
+            let rows = values.first().map_or(batch_rows.min(total - start), |own| own.len());
+            end += rows;
             let id = |at: usize| RowId(first.0 + *decoded_rows.get(at).unwrap_or(&at) as u64);
-            let batch = assemble(&view, &columns, values?, (start..start + rows).map(id), rows)?;
+            let batch = assemble(&view, &columns, values, (start..end).map(id), rows)?;
             Ok(match count == total {
                 true => batch,
                 false => filter_record_batch(&batch, &wanted.slice(start, rows))?,
             })
         })))
     }
+}
+
+/// Kept columns, of which there is one at least, in batches of up to so many rows.
+fn in_batches(kept: Vec<Parts>, most: usize) -> impl Iterator<Item = Result<Vec<ArrayRef>>> + Send {
+    (0..kept[0].len()).flat_map(move |part| {
+        let columns = kept.iter().map(|own| own[part].clone()).collect_vec();
+        let rows = columns[0].len();
+        (0..rows).step_by(most).map(move |start| {
+            Ok(columns.iter().map(|own| own.slice(start, most.min(rows - start))).collect())
+        })
+    })
 }
 
 /// Puts one of `bits` in the place of each set bit of `places`.

@@ -6,6 +6,7 @@
 
 mod block;
 mod block_cache;
+mod hot;
 mod merge;
 mod read;
 mod tree;

@@ -8,8 +8,10 @@ use rowtide_core::{Keys, Result};
 use serde::de::DeserializeOwned;
 
 use super::block_cache::BlockCache;
+use super::hot::HotBlocks;
 use super::tree::{Hit, Tree};
 use super::{FORMAT, Footer};
+use crate::memory::{Charge, HotMemory};
 use crate::sealed;
 use crate::store::{Store, missing};
 
@@ -22,6 +24,10 @@ pub(crate) struct Run<About> {
     pub(super) tree: Tree,
     entries: u64,
     about: About,
+    size: u64,
+    /// Its footer, or all of it if it is small.
+    bytes_held: usize,
+    _charge: Option<Charge>,
 }
 
 impl<About: DeserializeOwned> Run<About> {
@@ -46,6 +52,7 @@ impl<About: DeserializeOwned> Run<About> {
             tail = read_tail(length as u64)?;
         }
         let Footer { entries, height, root, about } = sealed::open(&tail, FORMAT)?;
+        let bytes_held = tail.len();
         if is_small && cache.is_none() {
             reader = Arc::new(tail);
         }
@@ -58,11 +65,22 @@ impl<About: DeserializeOwned> Run<About> {
             root,
             height,
         };
-        Ok(Self { path: path.into(), tree, entries, about })
+        Ok(Self { path: path.into(), tree, entries, about, size, bytes_held, _charge: None })
     }
 }
 
 impl<About> Run<About> {
+    /// Counts it in this memory, and lets the blocks that are often read stay there.
+    pub(crate) fn keeping_in(mut self, memory: Option<&Arc<HotMemory>>) -> Self {
+        let Some(memory) = memory else { return self };
+        if self.size > WHOLE_READ_BYTES {
+            let blocks = HotBlocks::new(self.tree.reader, self.size, memory);
+            self.bytes_held += blocks.own_bytes();
+            self.tree.reader = Arc::new(blocks);
+        }
+        Self { _charge: Some(memory.charge(self.bytes_held)), ..self }
+    }
+
     pub(crate) fn about(&self) -> &About {
         &self.about
     }

@@ -49,7 +49,7 @@ pub struct Optimized {
 impl Table {
     /// Does the upkeep that is due after a write through this handle. Mostly that is none.
     pub fn upkeep(&self, memory: usize) -> Result<()> {
-        let Some(written) = self.known_view() else { return Ok(()) };
+        let Some(written) = self.known_view()? else { return Ok(()) };
         let store = &self.home.store;
         self.checkpoint_if_due(&written)?;
         let mut view = written.clone();

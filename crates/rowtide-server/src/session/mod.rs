@@ -119,7 +119,8 @@ impl<'a> Session<'a> {
     }
 
     fn show(&self, name: &str) -> Result<Rows> {
-        let value = self.setting(name).ok_or_else(|| {
+        let used = (name == "memory_used").then(|| self.shared.folder.hot.used().to_string());
+        let value = used.as_deref().or_else(|| self.setting(name)).ok_or_else(|| {
             ErrorKind::Usage.error(format!("there is no setting `{name}`")).with_code("42704")
         })?;
         let row = RecordBatch::try_from_iter([(

@@ -200,7 +200,8 @@ impl Session<'_> {
                 .error(format!("a private table is in the schema {PRIVATE}, and `{name}` is not"))
                 .with_code("42P16"));
         }
-        let (private, mut tag) = (self.new_private(&bare)?, String::from("CREATE TABLE"));
+        let (mut private, mut tag) = (self.new_private(&bare)?, String::from("CREATE TABLE"));
+        private.table = private.table.keeping_in(&self.shared.folder.hot);
         let design = |fields: Fields| -> Result<Design> {
             if let Some(own) = fields.iter().map(|own| fold(own.name())).duplicates().next() {
                 return Err(ErrorKind::Usage
