@@ -1,13 +1,18 @@
 """Reading and writing each kind of file."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import duckdb
+import polars as pl
+import pyreadstat
+from deltalake import write_deltalake
 
-from ..data import from_query, literal
-from ..engines import DuckDBToParquet, Run, file_checksum, timed
+from .. import data
+from ..data import Dataset, cached, from_query, literal
+from ..engines import DeltaRs, DuckDBToParquet, Run, file_checksum, timed
 from ..harness import Changes, Harness, settle
 from ..report import Report, amount
 
@@ -23,6 +28,41 @@ def loads(harness: Harness, report: Report) -> None:
         timings = harness.time_load(dataset, [harness.rowtide, harness.duckdb, DuckDBToParquet()])
         report.race(f"load {rows.stat().st_size / 1e9:.2f} GB of `.{suffix}`", timings)
         harness.forget(dataset)
+
+
+class DataFrame(DeltaRs):
+    """Reads a file with the fastest library for its format, and writes it with delta-rs."""
+
+    def __init__(self, read: Callable[[Path], pl.DataFrame]) -> None:
+        self.read = read
+
+    def load(self, dataset: Dataset, table: Path) -> Run:
+        return timed(lambda: write_deltalake(table, self.read(dataset.rows).to_arrow()))
+
+
+def _read_sas(path: Path) -> pl.DataFrame:
+    return pl.DataFrame(pyreadstat.read_sas7bdat(path, output_format="polars")[0])
+
+
+def other_loads(harness: Harness, report: Report) -> None:
+    """The formats that DuckDB reads only through extensions."""
+    customers = data.customers(harness.folder / "data", harness.rows(1_000_000))
+    people = pl.read_parquet(customers.rows).drop("address2", "zip")
+    lines = harness.lineitem(0.1)
+    formats: list[tuple[Dataset, str, Callable[[Path], object], DataFrame]] = [
+        (
+            lines,
+            "arrow",
+            lambda to: pl.read_parquet(lines.rows).write_ipc(to),
+            DataFrame(pl.read_ipc),
+        ),
+        (customers, "xlsx", people.head(len(people) // 4).write_excel, DataFrame(pl.read_excel)),
+        (customers, "sas7bdat", partial(pyreadstat.write_sas7bdat, people), DataFrame(_read_sas)),
+    ]
+    for source, suffix, write, peer in formats:
+        rows = cached(source.rows.with_suffix(f".{suffix}"), write)
+        timings = harness.time_load(replace(source, rows=rows), [harness.rowtide, peer])
+        report.race(f"load {rows.stat().st_size / 1e6:.0f} MB of `.{suffix}`", timings)
 
 
 def exports(harness: Harness, report: Report) -> None:

@@ -1,18 +1,21 @@
 """Shapes with history: a dimension of 100M customers, and a ledger of their balances."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 import duckdb
 import pyarrow.parquet as pq
 
 from .. import data
-from ..data import Dataset, from_query, literal
+from ..data import Dataset, derived, from_query, literal
 from ..engines import DuckDB, Rowtide, Run
 from ..harness import Harness, median, settle
 from ..report import Report, amount, duration
 
-LOADED, CHANGED, OPEN_END = "2020-01-01", "2025-01-01", "4000-12-31"
+# A statement has no time but the clock's.
+LOADED, CHANGED, OPEN_END = "2020-01-01", str(datetime.now(UTC).date()), "4000-12-31"
 VALUES = ("name", "address1", "address2", "city", "state", "zip")
 BUSY_KEY_VERSIONS = 10_000
 LISTED_KEYS = 1_000
@@ -96,36 +99,78 @@ class DuckDBLedger(DuckDB):
         )
 
 
-def _customers(harness: Harness) -> Dataset:
-    return data.customers(harness.folder / "data", harness.rows(100_000_000))
+class DuckDBRevisions(DuckDB):
+    """One join for each key's newest revision, and one INSERT."""
+
+    def load(self, dataset: data.Dataset, table: Path) -> Run:
+        first = f"1::bigint as rev, 'i' as op, date '{LOADED}' as changed_at"
+        return self.execute(
+            table, f"create table t as select *, {first} from {literal(dataset.rows)}"
+        )
+
+    def apply(self, batch: Path, table: Path, key: tuple[str, ...]) -> Run:
+        return self.execute(
+            table,
+            f"""insert into t
+                with found as materialized ({_rows_of_keys(batch)})
+                select b.*, rev + 1, 'u', date '{CHANGED}' from (
+                    from found qualify row_number() over (partition by id order by rev desc) = 1
+                ) t join {literal(batch)} b using (id) where {_differs(VALUES)}""",
+        )
 
 
-def _moves(dataset: Dataset, size: int) -> Path:
+@dataclass(frozen=True)
+class Shape:
+    name: str
+    options: str
+    peer: DuckDB
+
+    def engine(self, harness: Harness) -> Shaped:
+        return Shaped(harness.rowtide.binary.parent, self.options.split())
+
+    def dataset(self, harness: Harness, rows: int) -> Dataset:
+        """Under a name of its own, since its tables differ from the other shapes'."""
+        own = data.customers(harness.folder / "data", harness.rows(rows))
+        if self is LEDGER:
+            balance = "((hash(id) % 1000000) / 100)::decimal(12,2) as balance"
+            update = f"{own.update}, (balance + 1)::decimal(12,2) as balance"
+            own = derived(own, "balances", f"select *, {balance} from base", update=update)
+        return replace(own, name=f"{own.name}-{self.name}")
+
+
+SCD2 = Shape(
+    "SCD2", f"--shape=scd2 --open-end={OPEN_END} --column-type=valid_from=date", DuckDBDimension()
+)
+LEDGER = Shape(
+    "ledger", "--shape=ledger --measures=balance --column-type=changed_at=date", DuckDBLedger()
+)
+REVISIONS = Shape("revisions", "--shape=revisions --column-type=changed_at=date", DuckDBRevisions())
+
+
+def moves(dataset: Dataset, size: int) -> Path:
     query = f"""
         select * replace ({dataset.update})
         from (from {literal(dataset.rows)} using sample {size} rows (reservoir, {size}))
         order by hash(id)"""
-    return from_query(dataset.rows.parent / f"{dataset.name}-1x{size}" / "0.parquet", query)
+    return from_query(dataset.rows.parent / f"{dataset.rows.stem}-1x{size}" / "0.parquet", query)
 
 
-def _race(
-    harness: Harness, report: Report, what: str, dataset: Dataset, ours: Shaped, peer: DuckDB
-) -> None:
+def _race(harness: Harness, report: Report, shape: Shape) -> Dataset:
+    dataset, engines = shape.dataset(harness, 100_000_000), [shape.engine(harness), shape.peer]
     for size in (1_000, 100_000):
-        batch = _moves(dataset, harness.rows(size))
-        report.race(f"{what}, {amount(size)}", harness.time_apply(dataset, batch, [ours, peer]))
+        timings = harness.time_apply(dataset, moves(dataset, harness.rows(size)), engines)
+        report.race(f"{shape.name} of 100M, {amount(size)}", timings)
+    return dataset
 
 
 def scd2(harness: Harness, report: Report) -> None:
-    options = ["--shape", "scd2", "--open-end", OPEN_END, "--column-type", "valid_from=date"]
-    dataset, ours = _customers(harness), Shaped(harness.rowtide.binary.parent, options)
-    _race(harness, report, "SCD2 of 100M", dataset, ours, DuckDBDimension())
+    dataset, ours = _race(harness, report, SCD2), SCD2.engine(harness)
 
     # One key moves every day, in a commit that the timed changes then follow.
-    batch, times = _moves(dataset, harness.rows(1_000)), []
+    batch, times = moves(dataset, harness.rows(1_000)), []
     [(busy_key,)] = duckdb.execute(f"select min(id) + 1 from {literal(batch)}").fetchall()
     busy = from_query(
-        dataset.rows.with_stem(f"{dataset.name}-busy-{busy_key}"),
+        dataset.rows.with_stem(f"{dataset.rows.stem}-busy-{busy_key}"),
         f"""select * exclude (n) replace ('Street ' || n as address1),
                 date '{LOADED}' + n::int as day
             from {literal(dataset.rows)}, range(1, {BUSY_KEY_VERSIONS}) r(n)
@@ -142,17 +187,8 @@ def scd2(harness: Harness, report: Report) -> None:
         "SCD2 1k, without and beside a key of 10,000 versions",
         f"{duration(without)} and {duration(beside)} ({beside / without:.2f}×)",
     )
+    harness.forget(dataset)
 
 
 def ledger(harness: Harness, report: Report) -> None:
-    base = _customers(harness)
-    balance = "((hash(id) % 1000000) / 100)::decimal(12,2) as balance"
-    rows = from_query(
-        base.rows.with_stem(f"{base.name}-balances"),
-        f"select *, {balance} from {literal(base.rows)}",
-    )
-    update = f"{base.update}, (balance + 1)::decimal(12,2) as balance"
-    dataset = Dataset(rows.stem, rows, base.key, update, base.insert)
-    options = ["--shape", "ledger", "--measures", "balance", "--column-type", "changed_at=date"]
-    ours = Shaped(harness.rowtide.binary.parent, options)
-    _race(harness, report, "ledger of 100M", dataset, ours, DuckDBLedger())
+    harness.forget(_race(harness, report, LEDGER))

@@ -31,6 +31,7 @@ class Package(Rowtide):
             shutil.copytree(SOURCE, folder / "rowtide")
             shutil.copyfile(build / "librowtide_py.so", folder / "rowtide" / "_native.abi3.so")
             sys.path.insert(0, str(folder))
+        self.folder = folder
         self.package: Any = importlib.import_module("rowtide")
 
     def apply(self, batch: Path, table: Path, key: tuple[str, ...]) -> Run:

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from deltalake import DeltaTable
 
 from ..engines import DeltaRs, Run, timed
 from ..harness import Harness, settle
 from ..report import Report, duration
+from .python import Package
 
 # Each command's options, and what delta-rs has in its place.
 COMMANDS: dict[str, tuple[list[str], Callable[[DeltaTable], object] | None]] = {
@@ -18,6 +20,11 @@ COMMANDS: dict[str, tuple[list[str], Callable[[DeltaTable], object] | None]] = {
     "optimize": (["--purge-deleted"], None),
     "alter": (["--retype=l_linenumber=long"], None),
     "check": ([], None),
+}
+
+FROM_PYTHON: dict[str, Callable[[Any], object]] = {
+    "info": lambda table: table.info(),
+    "vacuum": lambda table: table.vacuum(retain="0"),
 }
 
 
@@ -37,10 +44,13 @@ def commands(harness: Harness, report: Report) -> None:
     def ours(name: str, options: list[str]) -> Run:
         return rowtide.run(name, copy(changed[rowtide]), *options)
 
-    def theirs(call: Callable[[DeltaTable], object]) -> Run:
-        table = copy(changed[peer])
-        return timed(lambda: call(DeltaTable(table)))
+    def in_process(
+        opened: Callable[[Path], object], of: Path, call: Callable[[Any], object]
+    ) -> Run:
+        table = copy(of)
+        return timed(lambda: call(opened(table)))
 
+    theirs = partial(in_process, DeltaTable, changed[peer])
     for name, (options, call) in COMMANDS.items():
         works: dict[str, Callable[[], Run]] = {rowtide.name: partial(ours, name, options)}
         what = f"`{' '.join([name, *options])}` of a tenth of lineitem"
@@ -48,6 +58,16 @@ def commands(harness: Harness, report: Report) -> None:
             report.race(what, harness.in_turns(works | {peer.name: partial(theirs, call)}))
         else:
             report.figure(what, duration(harness.in_turns(works)[rowtide.name].seconds))
+
+    package = Package(harness).package
+    for name, method in FROM_PYTHON.items():
+        options, call = COMMANDS[name]
+        assert call
+        works = {
+            rowtide.name: partial(in_process, package.Table, changed[rowtide], method),
+            peer.name: partial(theirs, call),
+        }
+        report.race(f"`{' '.join([name, *options])}` from Python", harness.in_turns(works))
 
     out, key = harness.path(rowtide, "changes.parquet"), ",".join(dataset.key)
     works = {
