@@ -60,3 +60,18 @@ def test_a_dimension_is_shared_with_another_writer(rowtide, table):
     assert b"id=2 has an overlap" in rowtide.run("check", table).stdout
     rowtide.apply("id,city 2,Rome", table, "--effective-at", "2024-01-01")
     assert rowtide("check", table)["problems"] == []
+
+
+def test_other_engines_read_the_short_texts_of_history(rowtide, table):
+    def people(ids, street):
+        texts = [None if own % 7 == 0 else f"{own} {street}" * (own % 3) for own in ids]
+        return pa.table({"id": ids, "address": texts})
+
+    first, moved = people(range(3000), "Öst"), people(range(0, 3000, 2), "Road")
+    rowtide.load(first, table, "--key", "id", "--shape", "scd2")
+    rowtide.apply(moved, table)
+    expected = {tuple(own.values()) for own in first.to_pylist() + moved.to_pylist()}
+    for read in READERS:
+        found = read(table).select(["id", "address"]).to_pylist()
+        assert {tuple(own.values()) for own in found} == expected, read
+        assert len(found) == len(expected), read

@@ -1,5 +1,7 @@
 //! Work on whole Arrow batches that several parts of the flow share.
 
+use std::sync::Arc;
+
 use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, new_null_array,
 };
@@ -61,6 +63,9 @@ pub(crate) fn without_views(field: &Field) -> Field {
 
 /// A copy of the values that keeps no larger buffer alive.
 pub fn detach(values: &ArrayRef) -> Result<ArrayRef> {
+    if let Some(texts) = values.as_string_view_opt() {
+        return Ok(Arc::new(texts.gc()));
+    }
     let plain = without_views(&Field::new("", values.data_type().clone(), true));
     Ok(cast(&cast(values, plain.data_type())?, values.data_type())?)
 }

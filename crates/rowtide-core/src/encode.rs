@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, DictionaryArray, StringViewArray, UInt32Array};
 use arrow::compute::take;
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, FieldRef, SchemaRef};
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::arrow::arrow_writer::{
     ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves,
@@ -26,6 +26,12 @@ const SAMPLE_ROWS: usize = 1024;
 /// Fetching one row also decodes its column's dictionary.
 const DICTIONARY_BYTES: usize = 128 << 10;
 
+/// On average. A small page of such texts, as of names and addresses, hardly shrinks.
+const SHORT_TEXT_BYTES: usize = 24;
+
+/// For fewer rows, dictionaries and differences cost more to set up than they save.
+const FEW_ROWS: usize = 256;
+
 fn failed(cause: ParquetError) -> Error {
     ErrorKind::Internal.error("cannot encode rows as Parquet").with_cause(cause)
 }
@@ -39,6 +45,8 @@ pub struct Style {
     pub columns_with_stats: usize,
     /// Whether whole numbers may be stored as differences, which old engines cannot read.
     pub packs_integers: bool,
+    /// Whether short texts are left uncompressed, so that one can be read without its whole page.
+    pub leaves_short_text: bool,
 }
 
 /// How one write encodes its rows.
@@ -49,6 +57,7 @@ pub struct Encoder {
     parquet_schema: SchemaDescriptor,
     properties: WriterPropertiesPtr,
     factory: ArrowRowGroupWriterFactory,
+    factory_for_few: ArrowRowGroupWriterFactory,
 }
 
 /// Rows that are ready for a [`FileWriter`].
@@ -57,7 +66,7 @@ pub struct RowGroup(Vec<ArrowColumnChunk>);
 impl Encoder {
     /// Chooses each column's encoding by its values in `sample`.
     pub fn new(schema: SchemaRef, sample: &[ArrayRef], style: Style) -> Result<Self> {
-        let Style { page_rows, columns_with_stats, packs_integers } = style;
+        let Style { page_rows, columns_with_stats, packs_integers, leaves_short_text } = style;
         let mut properties = WriterProperties::builder()
             .set_created_by(concat!("rowtide version ", env!("CARGO_PKG_VERSION")).into())
             .set_compression(Compression::SNAPPY)
@@ -65,36 +74,46 @@ impl Encoder {
             .set_write_batch_size(page_rows)
             .set_dictionary_page_size_limit(DICTIONARY_BYTES)
             .set_statistics_enabled(EnabledStatistics::Chunk);
+        let flat =
+            || schema.fields().iter().enumerate().filter(|(_, own)| !own.data_type().is_nested());
+        let path_of = |field: &FieldRef| ColumnPath::new(vec![field.name().clone()]);
+        for (_, field) in flat().filter(|(at, _)| *at >= columns_with_stats) {
+            properties =
+                properties.set_column_statistics_enabled(path_of(field), EnabledStatistics::None);
+        }
+        let for_few = Arc::new(properties.clone().set_dictionary_enabled(false).build());
         let mut repeats_text = vec![false; sample.len()];
-        for (at, field) in
-            schema.fields().iter().enumerate().filter(|(_, own)| !own.data_type().is_nested())
-        {
-            let path = ColumnPath::new(vec![field.name().clone()]);
-            if at >= columns_with_stats {
-                properties =
-                    properties.set_column_statistics_enabled(path.clone(), EnabledStatistics::None);
-            }
+        for (at, field) in flat() {
+            let path = path_of(field);
             // Hashing values into a dictionary that will overflow is the costliest mistake here.
             let has_dictionary = repeats_often(&sample[at])?;
             properties = properties.set_column_dictionary_enabled(path.clone(), has_dictionary);
             repeats_text[at] = has_dictionary && *field.data_type() == DataType::Utf8View;
-            if packs_integers && !has_dictionary && is_stored_as_integer(field.data_type()) {
+            let packing = match sample[at].as_string_view_opt() {
+                Some(texts) => (leaves_short_text && is_short(texts))
+                    .then_some(Encoding::DELTA_LENGTH_BYTE_ARRAY),
+                None => (packs_integers && is_stored_as_integer(field.data_type()))
+                    .then_some(Encoding::DELTA_BINARY_PACKED),
+            };
+            if let Some(packing) = packing.filter(|_| !has_dictionary) {
                 properties = properties
-                    .set_column_encoding(path.clone(), Encoding::DELTA_BINARY_PACKED)
+                    .set_column_encoding(path.clone(), packing)
                     .set_column_compression(path, Compression::UNCOMPRESSED);
             }
         }
         let properties = Arc::new(properties.build());
         let parquet_schema = ArrowSchemaConverter::new().convert(&schema).map_err(failed)?;
-        let model = SerializedFileWriter::new(
-            std::io::sink(),
-            parquet_schema.root_schema_ptr(),
-            properties.clone(),
-        )
-        .map_err(failed)?;
-        let factory =
-            ArrowRowGroupWriterFactory::try_new(&model, schema.clone()).map_err(failed)?;
-        Ok(Self { repeats_text, schema, parquet_schema, properties, factory })
+        let factory = |properties| {
+            let model = SerializedFileWriter::new(
+                std::io::sink(),
+                parquet_schema.root_schema_ptr(),
+                properties,
+            )?;
+            ArrowRowGroupWriterFactory::try_new(&model, schema.clone())
+        };
+        let factory_for_few = factory(for_few).map_err(failed)?;
+        let factory = factory(properties.clone()).map_err(failed)?;
+        Ok(Self { repeats_text, schema, parquet_schema, properties, factory, factory_for_few })
     }
 
     /// The files' columns.
@@ -104,10 +123,14 @@ impl Encoder {
 
     /// One row group of these batches of columns.
     pub fn encode(&self, batches: &[Vec<ArrayRef>]) -> Result<RowGroup> {
+        let is_few =
+            batches.iter().filter_map(|own| own.first()).map(|own| own.len()).sum::<usize>()
+                < FEW_ROWS;
+        let factory = if is_few { &self.factory_for_few } else { &self.factory };
         let mut writers: Vec<Vec<ArrowColumnWriter>> =
             self.repeats_text.iter().map(|_| Vec::new()).collect();
         for (leaf, writer) in
-            self.factory.create_column_writers(0).map_err(failed)?.into_iter().enumerate()
+            factory.create_column_writers(0).map_err(failed)?.into_iter().enumerate()
         {
             writers[self.parquet_schema.get_column_root_idx(leaf)].push(writer);
         }
@@ -115,7 +138,7 @@ impl Encoder {
             |(at, mut writers): (usize, Vec<ArrowColumnWriter>)| -> Result<Vec<ArrowColumnChunk>> {
                 let field = self.schema.field(at);
                 for batch in batches {
-                    let values = match self.repeats_text[at] {
+                    let values = match self.repeats_text[at] && !is_few {
                         true => as_dictionary(batch[at].as_string_view())?,
                         false => batch[at].clone(),
                     };
@@ -131,6 +154,7 @@ impl Encoder {
         let columns: Vec<_> = writers
             .into_par_iter()
             .enumerate()
+            .with_min_len(if is_few { usize::MAX } else { 1 })
             .with_max_len(1)
             .map(encode_column)
             .collect::<Result<_>>()?;
@@ -142,6 +166,11 @@ fn is_stored_as_integer(data_type: &DataType) -> bool {
     data_type.is_integer()
         || data_type.is_temporal()
         || matches!(data_type, DataType::Decimal128(..=18, _))
+}
+
+fn is_short(texts: &StringViewArray) -> bool {
+    texts.lengths().map(|own| own as usize).sum::<usize>()
+        <= SHORT_TEXT_BYTES * (texts.len() - texts.null_count())
 }
 
 /// Whether at most a quarter of an even sample of the values are distinct.

@@ -1,5 +1,7 @@
 //! Runs tasks on all cores while their results are consumed in order.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
@@ -63,29 +65,54 @@ pub(crate) fn ahead<'scope, 'tasks: 'scope, T: Send + 'scope>(
     pending.into_iter().map(|result| result.recv().map_err(|_| worker_stopped())?)
 }
 
-/// Work on a thread of its own. Dropping it waits for the work, so nothing outlives its caller.
-pub struct Background<T>(Option<thread::JoinHandle<Result<T>>>);
+/// Work that goes on meanwhile. Dropping it waits for the work, so nothing outlives its caller.
+pub struct Background<T> {
+    result: Receiver<Result<T>>,
+    is_finished: Arc<AtomicBool>,
+}
 
 impl<T: Send + 'static> Background<T> {
-    /// Starts the work.
+    /// Starts work that may block, on a thread of its own.
     pub fn start(work: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
-        Self(Some(thread::spawn(work)))
+        Self::with(|job| drop(thread::spawn(job)), work)
+    }
+
+    /// Starts work that only computes, on the threads that are there.
+    pub fn compute(work: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
+        match rayon::current_thread_index() {
+            None => Self::with(rayon::spawn, work),
+            // It could be left for the very thread that waits for it.
+            Some(_) => Self::start(work),
+        }
+    }
+
+    fn with(
+        spawn: impl FnOnce(Box<dyn FnOnce() + Send>),
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Self {
+        let ((deliver, result), is_finished) = (sync_channel(1), Arc::<AtomicBool>::default());
+        let flag = is_finished.clone();
+        spawn(Box::new(move || {
+            let _ = catch_unwind(AssertUnwindSafe(work)).map(|done| deliver.send(done));
+            flag.store(true, Ordering::Release);
+        }));
+        Self { result, is_finished }
     }
 
     /// Whether [`Background::wait`] would return at once.
     pub fn is_finished(&self) -> bool {
-        self.0.as_ref().is_none_or(thread::JoinHandle::is_finished)
+        self.is_finished.load(Ordering::Acquire)
     }
 
     /// Waits for the result.
-    pub fn wait(mut self) -> Result<T> {
-        self.0.take().and_then(|work| work.join().ok()).ok_or_else(worker_stopped)?
+    pub fn wait(self) -> Result<T> {
+        self.result.recv().map_err(|_| worker_stopped())?
     }
 }
 
 impl<T> Drop for Background<T> {
     fn drop(&mut self) {
-        let _ = self.0.take().map(thread::JoinHandle::join);
+        let _ = self.result.recv();
     }
 }
 

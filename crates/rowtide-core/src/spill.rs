@@ -17,32 +17,40 @@ use rayon::prelude::*;
 use crate::batches::{cast_all, map_columns, size_of, without_views};
 use crate::{Context, ErrorKind, Result};
 
-/// Bytes put aside on disk. The file is made on first use, and goes away with the process.
+/// Writes to one file wait for each other, so threads spread over several.
+const LANES: usize = 8;
+
+/// The lane is in the bits of a place above these.
+const OFFSET_BITS: u32 = 56;
+
+/// Bytes put aside on disk. The files are made on first use, and go away with the process.
 #[derive(Debug, Default)]
 pub struct SpillFile {
-    file: OnceLock<std::io::Result<File>>,
-    length: AtomicU64,
+    lanes: [(OnceLock<std::io::Result<File>>, AtomicU64); LANES],
 }
 
 impl SpillFile {
     /// Stores `bytes`, and tells where.
     pub fn append(&self, bytes: &[u8]) -> Result<Range<u64>> {
-        let start = self.length.fetch_add(bytes.len() as u64, Ordering::Relaxed);
-        self.with_file(|file| file.write_all_at(bytes, start))?;
+        let lane = rayon::current_thread_index().unwrap_or(0) % LANES;
+        let offset = self.lanes[lane].1.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+        let start = (lane as u64) << OFFSET_BITS | offset;
+        self.at(start, |file, offset| file.write_all_at(bytes, offset))?;
         Ok(start..start + bytes.len() as u64)
     }
 
     /// Reads back stored bytes.
     pub fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
         let mut bytes = vec![0; (range.end - range.start) as usize];
-        self.with_file(|file| file.read_exact_at(&mut bytes, range.start))?;
+        self.at(range.start, |file, offset| file.read_exact_at(&mut bytes, offset))?;
         Ok(bytes)
     }
 
-    fn with_file(&self, work: impl FnOnce(&File) -> std::io::Result<()>) -> Result<()> {
-        let file = self.file.get_or_init(tempfile::tempfile).as_ref();
+    fn at(&self, place: u64, work: impl FnOnce(&File, u64) -> std::io::Result<()>) -> Result<()> {
+        let file =
+            self.lanes[(place >> OFFSET_BITS) as usize].0.get_or_init(tempfile::tempfile).as_ref();
         file.map_err(|error| error.kind().into())
-            .and_then(work)
+            .and_then(|file| work(file, place % (1 << OFFSET_BITS)))
             .context(ErrorKind::Storage, || {
                 format!("cannot use a temporary file in {}", std::env::temp_dir().display())
             })
@@ -60,10 +68,10 @@ pub struct Buckets {
     /// Counts all rows since the last spill: a slice that is still held pins its whole batch.
     pinned_bytes: usize,
     limit: usize,
-    file: SpillFile,
+    file: Arc<SpillFile>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 struct Bucket {
     spilled: Vec<Range<u64>>,
     held: Vec<RecordBatch>,
@@ -74,7 +82,7 @@ struct Bucket {
 impl Buckets {
     /// Buckets that hold about `limit` bytes in memory.
     pub fn new(schema: SchemaRef, limit: usize) -> Self {
-        Self { schema, buckets: Vec::new(), pinned_bytes: 0, limit, file: SpillFile::default() }
+        Self { schema, buckets: Vec::new(), pinned_bytes: 0, limit, file: Arc::default() }
     }
 
     /// One more than the highest bucket used.
@@ -128,13 +136,12 @@ impl Buckets {
     /// Moves all rows to disk.
     pub fn spill(&mut self) -> Result<()> {
         // Views would take whole shared buffers to disk with them.
-        let compact = Arc::new(Schema::new(
-            self.schema.fields().iter().map(|f| without_views(f)).collect::<Vec<_>>(),
-        ));
+        let compact = self.schema.fields().iter().map(|own| without_views(own));
+        let compact = Arc::new(Schema::new(compact.collect::<Vec<_>>()));
         let holding = self.buckets.par_iter_mut().filter(|bucket| !bucket.held.is_empty());
         holding.try_for_each(|bucket| -> Result<()> {
             let rows = concat_batches(&self.schema, &std::mem::take(&mut bucket.held))?;
-            let mut writer = StreamWriter::try_new(Vec::new(), &compact)?;
+            let mut writer = StreamWriter::try_new(Vec::with_capacity(size_of(&rows)), &compact)?;
             writer.write(&cast_all(&rows, &compact)?)?;
             bucket.spilled.push(self.file.append(&writer.into_inner()?)?);
             Ok(())
@@ -144,22 +151,29 @@ impl Buckets {
     }
 
     /// The rows of one bucket, read from disk as they are asked for.
-    pub fn read(&self, bucket: usize) -> impl Iterator<Item = Result<RecordBatch>> {
-        let Bucket { spilled, held, .. } = &self.buckets[bucket];
-        let load = |range: &Range<u64>| {
-            let mut bytes = Buffer::from_vec(self.file.read(range.clone())?);
-            let rows = StreamDecoder::new().decode(&mut bytes)?;
-            let rows = rows.ok_or_else(|| ErrorKind::Internal.error("spilled rows are missing"))?;
-            cast_all(&rows, &self.schema)
-        };
-        spilled.iter().map(load).chain(held.iter().cloned().map(Ok))
+    pub fn read(&self, bucket: usize) -> impl Iterator<Item = Result<RecordBatch>> + use<> {
+        self.rows_of(self.buckets[bucket].clone())
     }
 
-    /// Empties one bucket.
-    pub fn clear(&mut self, bucket: usize) {
-        self.buckets[bucket] = Bucket::default();
-        if self.buckets.iter().all(|bucket| bucket.held.is_empty()) {
+    /// Like [`Buckets::read`], but empties the bucket.
+    pub fn take(&mut self, bucket: usize) -> impl Iterator<Item = Result<RecordBatch>> + use<> {
+        let taken = std::mem::take(&mut self.buckets[bucket]);
+        if !taken.held.is_empty() && self.buckets.iter().rev().all(|own| own.held.is_empty()) {
             self.pinned_bytes = 0;
         }
+        self.rows_of(taken)
+    }
+
+    fn rows_of(
+        &self,
+        Bucket { spilled, held, .. }: Bucket,
+    ) -> impl Iterator<Item = Result<RecordBatch>> + use<> {
+        let (file, schema) = (self.file.clone(), self.schema.clone());
+        let load = move |range| {
+            let rows = StreamDecoder::new().decode(&mut Buffer::from_vec(file.read(range)?))?;
+            let rows = rows.ok_or_else(|| ErrorKind::Internal.error("spilled rows are missing"))?;
+            cast_all(&rows, &schema)
+        };
+        spilled.into_iter().map(load).chain(held.into_iter().map(Ok))
     }
 }

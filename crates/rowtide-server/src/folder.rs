@@ -98,34 +98,39 @@ impl Folder {
         self.path.join(OWN_FILES)
     }
 
-    /// A link may lead out of the folder, so it is no table.
-    fn look_again(&self) -> Result<HashMap<String, Vec<SharedTable>>> {
+    /// The tables that are there now, as far as their keys are wanted.
+    fn look_again(
+        &self,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<HashMap<String, Vec<SharedTable>>> {
         let cannot = || format!("cannot list {}", self.path.display());
-        let (old, mut new) = (lock(&self.known).clone(), HashMap::<_, Vec<_>>::new());
+        let mut new = HashMap::<_, Vec<_>>::new();
         for entry in fs::read_dir(&self.path).context(ErrorKind::Storage, cannot)?.flatten() {
             let (path, folder) = (entry.path(), entry.file_name());
             let Some((path, folder)) = path.to_str().zip(folder.to_str()) else { continue };
-            if entry.file_type().is_ok_and(|own| own.is_dir())
+            // As `mirror` writes it.
+            let name = Name::of(&percent_decode_str(folder).decode_utf8_lossy(), PUBLIC);
+            // A link may lead out of the folder, so it is no table.
+            if is_wanted(&name.key())
+                && entry.file_type().is_ok_and(|own| own.is_dir())
                 && entry.path().join("_delta_log").exists()
             {
-                // As `mirror` writes it.
-                let name = Name::of(&percent_decode_str(folder).decode_utf8_lossy(), PUBLIC);
-                let known =
-                    old.get(&name.key()).into_iter().flatten().find(|own| own.table.name() == path);
-                let table = known.map_or_else(
-                    || Table::at(path).map(|own| own.keeping_in(&self.hot)),
-                    |own| Ok(own.table.clone()),
-                )?;
+                let known = lock(&self.known).get(&name.key()).cloned();
+                let known = known.into_iter().flatten().find(|own| own.table.name() == path);
+                let open = || Table::at(path).map(|own| own.keeping_in(&self.hot));
+                let table = known.map_or_else(open, |own| Ok(own.table))?;
                 new.entry(name.key()).or_default().push(SharedTable { name, table });
             }
         }
-        lock(&self.known).clone_from(&new);
+        let mut known = lock(&self.known);
+        known.retain(|key, _| !is_wanted(key));
+        known.extend(new.clone());
         Ok(new)
     }
 
     pub(crate) fn all(&self) -> Result<Vec<SharedTable>> {
         Ok(self
-            .look_again()?
+            .look_again(|_| true)?
             .into_iter()
             .sorted_by(|a, b| a.0.cmp(&b.0))
             .flat_map(|(_, own)| own)
@@ -143,7 +148,7 @@ impl Folder {
             return Ok(Some(found));
         }
         let found: Vec<_> = self
-            .look_again()?
+            .look_again(|own| own == key)?
             .remove(&key)
             .into_iter()
             .flatten()

@@ -87,7 +87,7 @@ impl Table {
         if !layout.key.is_empty() {
             let write = Write::new(self.memory, &());
             return Diff { old: &old, new: &new, layout, old_keys: None }
-                .run(&mut DiffIndex::new(self.memory), &write, emit)
+                .run(Box::new(DiffIndex::new(self.memory)), &write, emit)
                 .map(drop);
         }
         for (source, op) in [(old, Op::Delete), (new, Op::Insert)] {

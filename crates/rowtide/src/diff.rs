@@ -151,7 +151,7 @@ pub fn diff(old: Input, new: Input, options: &DiffOptions) -> Result<Difference>
     let write = Write { ignore: &ignore, ..Write::new(options.memory, &*options.progress) };
     let mut rows = Rows::new(with_opcode("", layout.schema.fields()), options.memory);
     let mut counts =
-        comparison.run(&mut DiffIndex::new(options.memory), &write, &mut |changed, ops| {
+        comparison.run(Box::new(DiffIndex::new(options.memory)), &write, &mut |changed, ops| {
             let code = |op: &Op| match op {
                 Op::Insert => "i",
                 Op::Delete => "d",

@@ -10,7 +10,7 @@ use rowtide_delta::Design;
 use crate::database::only_for_delta;
 use crate::table::Home;
 use crate::version::Version;
-use crate::write::{Rows, feed};
+use crate::write::{RowForm, feed};
 use crate::writer::Writer;
 use crate::{ErrorKind, Input, LoadOptions, Result, Role, Shape, Summary, Table, WriteOptions};
 
@@ -39,8 +39,14 @@ impl Table {
         let old = existing.as_ref().map(|version| version.layout());
         let shape = load.shape.clone().or(old.map(|old| old.shape.clone())).unwrap_or_default();
         let old_plain = old.map(Layout::plain).transpose()?;
-        let mut feed =
-            feed(inputs, options, old_plain.as_ref(), &load.key, Rows::MaybePartial, self.memory)?;
+        let mut feed = feed(
+            inputs,
+            options,
+            old_plain.as_ref(),
+            &load.key,
+            RowForm::MaybePartial,
+            self.memory,
+        )?;
         let loaded = what_is_loaded(&feed, &shape, options)?;
         if loaded == Loaded::Stored {
             feed.without_opcodes();

@@ -19,7 +19,7 @@ use crate::{
 };
 
 #[derive(PartialEq)]
-pub(crate) enum Rows {
+pub(crate) enum RowForm {
     Whole,
     MaybePartial,
 }
@@ -31,7 +31,7 @@ impl Table {
         inputs: impl IntoIterator<Item = Input>,
         options: &WriteOptions,
     ) -> Result<Summary> {
-        let feed = self.feed(inputs, options, Rows::MaybePartial)?;
+        let feed = self.feed(inputs, options, RowForm::MaybePartial)?;
         let target = self.writer("APPLY", options.dry_run);
         self.write(options, |write| driver::apply(&feed, &target, write))
     }
@@ -125,14 +125,14 @@ impl Table {
                 .error("bad rows cannot be set aside here, since a row that is absent is deleted")
                 .with_remedy("leave out --rejects, and correct the input"));
         }
-        self.feed(inputs, options, Rows::Whole)
+        self.feed(inputs, options, RowForm::Whole)
     }
 
     fn feed(
         &self,
         inputs: impl IntoIterator<Item = Input>,
         options: &WriteOptions,
-        rows: Rows,
+        rows: RowForm,
     ) -> Result<Feed> {
         let version = self.newest()?.map_or_else(|| self.version(At::Newest), Ok)?;
         feed(inputs, options, Some(&version.layout().plain()?), &[], rows, self.memory)
@@ -196,7 +196,7 @@ pub(crate) fn feed(
     options: &WriteOptions,
     table: Option<&Layout>,
     new_key: &[String],
-    rows: Rows,
+    rows: RowForm,
     memory: usize,
 ) -> Result<Feed> {
     let transform = options
@@ -234,7 +234,7 @@ pub(crate) fn feed(
         effective_column: options.effective_column.clone(),
         is_dated: options.effective_at.is_some(),
         only: Vec::new(),
-        whole_rows: rows == Rows::Whole,
+        whole_rows: rows == RowForm::Whole,
         exclude: options.exclude.clone(),
         rename: options.rename.clone(),
         column_types: options.column_types.clone(),

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use arrow::array::{Array, RecordBatch, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::buffer::Buffer;
 use arrow::compute::take_record_batch;
 use rayon::prelude::*;
 
@@ -14,10 +15,23 @@ use crate::{Changes, Keys, Layout, Op, Result, batches};
 /// A piece is copied a few times on its way, so it should stay in the processor's cache.
 const PIECE_BYTES: usize = 4 << 20;
 
+const CACHED_TEXT_BYTES: usize = 256 << 10;
+
 /// Sorts one batch while it is in the cache, so that pieces later read it in order, not at random.
 pub(super) fn presort(changes: &Changes, layout: &Layout) -> Result<Changes> {
     let order = Keys::encode(&layout.key_columns(&changes.0))?.sorted_order();
-    Ok(Changes(take_record_batch(&changes.0, &UInt32Array::from(order))?))
+    let sorted = take_record_batch(&changes.0, &UInt32Array::from(order))?;
+    // The bytes of text follow its views into that order, unless they are a dictionary's few.
+    let column = |values: &ArrayRef| match values.as_string_view_opt() {
+        Some(texts)
+            if texts.data_buffers().iter().map(Buffer::len).sum::<usize>() > CACHED_TEXT_BYTES =>
+        {
+            batches::detach(values)
+        }
+        _ => Ok(values.clone()),
+    };
+    let columns = sorted.columns().iter().map(column).collect::<Result<_>>()?;
+    Ok(Changes(RecordBatch::try_new(sorted.schema(), columns)?))
 }
 
 /// Changes in memory, with the order in which to take them.

@@ -4,7 +4,7 @@ use arrow::array::{BooleanArray, RecordBatch};
 use itertools::Itertools;
 
 use super::Write;
-use super::apply::commit_in_turn;
+use super::apply::{collect, commit_in_turn, stage};
 use super::plain::Plain;
 use super::snapshot::{Sifted, guard_mass_delete, replace_without_key};
 use crate::source::Source;
@@ -69,6 +69,11 @@ pub fn execute(
         let Effect { old, new, changes_keys } = statement()?;
         if table.layout.key.is_empty() {
             return Ok((replace_all_without_key(&*new, table, &old, write)?, None));
+        }
+        // With no rows to go, nothing needs to be told apart beforehand.
+        if old.is_empty() && !changes_keys && !table.keeps_history() {
+            let backlog = collect(&*new, new.read(&table.sent)?, table, write)?;
+            return Ok((stage(&backlog, &*new, table, true, write)?, None));
         }
         let sifted = Sifted::of(&*new, new.read(&table.sent)?, table, write, &|_| Ok(()))?;
         let clash = |what: String| {

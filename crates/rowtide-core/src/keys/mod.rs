@@ -74,23 +74,6 @@ impl Keys {
         }
     }
 
-    /// Makes `differences` non-zero at each offset that both keys have and differ at.
-    #[inline]
-    pub fn mark_differences(differences: &mut [u8], a: &[u8], b: &[u8]) {
-        let length = differences.len().min(a.len()).min(b.len());
-        if length < 8 {
-            return (0..length).for_each(|at| differences[at] |= a[at] ^ b[at]);
-        }
-        let word = |bytes: &[u8], at: usize| {
-            bytes[at..].first_chunk().map_or(0, |word| u64::from_ne_bytes(*word))
-        };
-        // The last word overlaps the one before, which is harmless.
-        for at in (0..length).step_by(8).map(|at| at.min(length - 8)) {
-            let marked = word(differences, at) | (word(a, at) ^ word(b, at));
-            differences[at..at + 8].copy_from_slice(&marked.to_ne_bytes());
-        }
-    }
-
     /// Removes all keys.
     pub fn clear(&mut self) {
         self.bytes.clear();

@@ -18,9 +18,8 @@ use rowtide_core::{Keys, Result, batches, types};
 use super::reshape::reshape;
 use super::{FILE_PREFIX, partition, stats};
 use crate::definition::Definition;
-use crate::index::{By, Repeated, RunBuilder};
+use crate::index::{By, Piece, Repeated, RunBuilder};
 use crate::log::actions::{Add, PartitionValues};
-use crate::runs::Leaves;
 use crate::store::{Durability, Uncommitted, Upload};
 
 /// A row group ends at whichever of these it reaches first.
@@ -35,7 +34,9 @@ const HISTORY_PAGE_ROWS: usize = 256;
 
 /// Each open file holds a descriptor, or the buffer of an upload.
 const OPEN_FILES: usize = 24;
-const CLOSING_FILES: usize = 16;
+
+/// In the place of one full row group, so many small ones can be on their way.
+const SMALL_GROUPS: usize = 16;
 
 /// What the files are for. It decides the meaning of the one column that follows the table's.
 #[derive(Clone, Copy, PartialEq)]
@@ -64,11 +65,20 @@ pub(crate) struct Written {
     pub(crate) repeated: Repeated,
 }
 
+/// A row group on its way.
+struct Encoding {
+    partition: usize,
+    /// Whether the partition has no more rows.
+    is_last: bool,
+    bytes: usize,
+    work: Background<Encoded>,
+}
+
 struct Encoded {
     rows: u64,
     /// `None` in a dry run.
     group: Option<RowGroup>,
-    index: Option<Leaves>,
+    index: Option<Piece>,
 }
 
 struct OpenFile {
@@ -90,11 +100,9 @@ pub(crate) struct DataWriter {
     sources: Vec<usize>,
     file_schema: SchemaRef,
     encoder: Option<Arc<Encoder>>,
-    /// Each with its partition, and whether that has no more rows.
-    encoding: VecDeque<(usize, bool, Background<Encoded>)>,
+    encoding: VecDeque<Encoding>,
     /// The file written to longest ago comes first.
     open: VecDeque<OpenFile>,
-    closing: VecDeque<Background<()>>,
     files: Vec<NewFile>,
     index: RunBuilder,
 }
@@ -132,7 +140,6 @@ impl DataWriter {
             encoder: None,
             encoding: VecDeque::new(),
             open: VecDeque::new(),
-            closing: VecDeque::new(),
             files: Vec::new(),
             index: RunBuilder::new(memory),
         }
@@ -202,6 +209,7 @@ impl DataWriter {
                 page_rows: if keeps_history { HISTORY_PAGE_ROWS } else { PAGE_ROWS },
                 columns_with_stats: stats::COLUMNS_WITH_STATS,
                 packs_integers: true,
+                leaves_short_text: keeps_history,
             };
             let sample = batches::columns(sample, &self.sources);
             self.encoder = Some(Arc::new(Encoder::new(self.file_schema.clone(), &sample, style)?));
@@ -216,12 +224,12 @@ impl DataWriter {
     }
 
     fn encode(&mut self, partition: usize, is_last: bool) -> Result<()> {
-        let batches: Vec<RecordBatch> = self.buckets.read(partition).collect::<Result<_>>()?;
-        self.buckets.clear(partition);
+        let (bytes, rows) = (self.buckets.size(partition).1, self.buckets.take(partition));
         let encoder = self.encoder.clone().filter(|_| !self.output.is_dry_run());
         let (definition, purpose, sources) =
             (self.definition.clone(), self.purpose, self.sources.clone());
-        let work = Background::start(move || {
+        let work = Background::compute(move || {
+            let batches: Vec<RecordBatch> = rows.collect::<Result<_>>()?;
             let index = || match purpose == Purpose::ChangeFeed || definition.layout.key.is_empty()
             {
                 true => Ok(None),
@@ -255,16 +263,20 @@ impl DataWriter {
                 index: index?,
             })
         });
-        self.encoding.push_back((partition, is_last, work));
+        self.encoding.push_back(Encoding { partition, is_last, bytes, work });
         self.append_encoded(workers(self.memory))
     }
 
-    /// Appends row groups until at most `pending` are being encoded, and further ones that are ready.
+    /// Appends row groups until at most `pending` full ones are being encoded, and further ones that are ready.
     fn append_encoded(&mut self, pending: usize) -> Result<()> {
         loop {
-            let must_wait = self.encoding.len() > pending;
-            let Some((partition, is_last, work)) =
-                self.encoding.pop_front_if(|(_, _, work)| must_wait || work.is_finished())
+            let shares = self
+                .encoding
+                .iter()
+                .map(|own| own.bytes.clamp(GROUP_BYTES / SMALL_GROUPS, GROUP_BYTES));
+            let must_wait = shares.sum::<usize>() > pending * GROUP_BYTES;
+            let Some(Encoding { partition, is_last, work, .. }) =
+                self.encoding.pop_front_if(|own| must_wait || own.work.is_finished())
             else {
                 return Ok(());
             };
@@ -277,7 +289,7 @@ impl DataWriter {
             };
             group.map(|group| open.upload.write(open.writer.append(group)?.into())).transpose()?;
             let file = &mut self.files[open.number];
-            index.map(|leaves| self.index.add(open.number, file.rows, leaves)).transpose()?;
+            index.map(|piece| self.index.add(open.number, file.rows, piece)).transpose()?;
             file.rows += rows;
             if is_last || open.writer.size() >= self.definition.settings.file_bytes {
                 self.close(open)?;
@@ -323,14 +335,10 @@ impl DataWriter {
         let (size, stats) = (writer.size(), stats::to_log(&self.file_schema, &footer)?);
         let add = &mut self.files[number].add;
         (add.size, add.stats) = (size, Some(stats).filter(|_| self.purpose != Purpose::ChangeFeed));
-        if self.closing.len() >= CLOSING_FILES {
-            self.closing.pop_front().map(Background::wait).transpose()?;
-        }
-        self.closing.push_back(Background::start(|| upload.finish()));
-        Ok(())
+        self.output.finish(upload)
     }
 
-    /// Writes all that is left. The files are durable on return.
+    /// Writes all that is left. The files are durable once the output has settled.
     pub(crate) fn finish(mut self) -> Result<Written> {
         for partition in 0..self.buckets.count() {
             if self.buckets.size(partition).0 > 0 {
@@ -350,7 +358,6 @@ impl DataWriter {
             &self.output,
             self.purpose == Purpose::NewRows,
         )?;
-        self.closing.into_iter().try_for_each(Background::wait)?;
         Ok(Written { files: self.files, repeated })
     }
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use arrow::array::{ArrayRef, Int64Array};
 use rowtide_core::driver::workers;
 use rowtide_core::fingerprint::{Digest, fingerprints};
+use rowtide_core::source::Task;
 use rowtide_core::target::RowId;
 use rowtide_core::{Keys, Layout, Result, parallel};
 
@@ -34,6 +35,14 @@ pub(crate) struct RunBuilder {
     sorted: Vec<Sorted>,
     /// For each sorted piece, its file and its first row there.
     origins: Vec<(usize, u64)>,
+    /// Whether a key comes twice within any piece.
+    has_repeats: bool,
+}
+
+/// The entries of consecutive rows.
+pub(crate) struct Piece {
+    leaves: Leaves,
+    has_repeats: bool,
 }
 
 pub(super) fn new_run_path() -> String {
@@ -42,13 +51,14 @@ pub(super) fn new_run_path() -> String {
 
 impl RunBuilder {
     pub(crate) fn new(memory: usize) -> Self {
-        Self { memory, pieces: Pieces::new(memory / 8), sorted: Vec::new(), origins: Vec::new() }
+        let (sorted, origins, has_repeats) = Default::default();
+        Self { memory, pieces: Pieces::new(memory / 8), sorted, origins, has_repeats }
     }
 
     /// Sorts consecutive rows, given in parts of key columns and fingerprints.
     pub(crate) fn sort<'a>(
         parts: impl Iterator<Item = (Vec<ArrayRef>, &'a [u64])>,
-    ) -> Result<Leaves> {
+    ) -> Result<Piece> {
         let (mut keys, mut values) = (Vec::new(), Vec::new());
         for (key_columns, fingerprints) in parts {
             keys.push(Keys::encode(&key_columns)?);
@@ -58,12 +68,18 @@ impl RunBuilder {
                     .map(|(row, &fingerprint)| [row, fingerprint]),
             );
         }
-        Ok(Leaves::encode(&Entries { keys: Keys::concat(keys), values }.sorted()))
+        let entries = Entries { keys: Keys::concat(keys), values };
+        if entries.keys.is_ascending() {
+            return Ok(Piece { leaves: Leaves::encode(&entries), has_repeats: false });
+        }
+        let entries = entries.sorted();
+        Ok(Piece { leaves: Leaves::encode(&entries), has_repeats: !entries.keys.is_ascending() })
     }
 
     /// Adds what [`RunBuilder::sort`] made of the rows from `first_row` on in one file.
-    pub(crate) fn add(&mut self, file: usize, first_row: u64, leaves: Leaves) -> Result<()> {
-        self.sorted.push(self.pieces.keep(leaves)?);
+    pub(crate) fn add(&mut self, file: usize, first_row: u64, piece: Piece) -> Result<()> {
+        self.has_repeats |= piece.has_repeats;
+        self.sorted.push(self.pieces.keep(piece.leaves)?);
         self.origins.push((file, first_row));
         Ok(())
     }
@@ -113,7 +129,15 @@ impl RunBuilder {
         };
         let path = new_run_path();
         let mut writer = RunWriter::new(output.create(&path, Durability::Cache)?);
-        merge.write(&mut writer, note_repeats)?;
+        if self.has_repeats || !self.sorted.is_sorted_by(Sorted::precedes) {
+            merge.write(&mut writer, note_repeats)?;
+        } else {
+            // Rows in key order, as those of an apply and of most loads are, need no merge.
+            let pieces = self.sorted.iter().zip(&bases);
+            let raised = pieces
+                .map(|(piece, &base)| -> Task<'_, _> { Box::new(move || piece.raised(base)) });
+            parallel::in_order(merge.workers, Box::new(raised), |leaves| writer.append(leaves))?;
+        }
         repeated.run = Some((path, writer.finish(Coverage::new(layout, by, files))?));
         Ok(repeated)
     }
@@ -137,8 +161,8 @@ pub(super) fn index_files(
             key_columns
                 .push(Arc::new(Int64Array::from_iter_values(own_numbers.take(chunk.rows()))));
         }
-        let leaves = RunBuilder::sort([(key_columns, fingerprints.as_slice())].into_iter())?;
-        Ok((chunk.file, chunk.first_row, chunk.rows() as u64, leaves))
+        let piece = RunBuilder::sort([(key_columns, fingerprints.as_slice())].into_iter())?;
+        Ok((chunk.file, chunk.first_row, chunk.rows() as u64, piece))
     };
     let mut builder = RunBuilder::new(memory);
     let mut covered: Vec<_> = files
@@ -146,10 +170,10 @@ pub(super) fn index_files(
         .map(|&file| (view.files[file].path.clone(), view.files[file].add.size, 0))
         .collect();
     let chunks = scan(view, files.to_vec(), (0..layout.declared.len()).collect(), sort);
-    parallel::in_order(workers(memory), chunks, |(file, first_row, rows, leaves)| {
+    parallel::in_order(workers(memory), chunks, |(file, first_row, rows, piece)| {
         let slot = files.partition_point(|&earlier| earlier < file);
         covered[slot].2 += rows;
-        builder.add(slot, first_row, leaves)
+        builder.add(slot, first_row, piece)
     })?;
     let output = Uncommitted::new(home, false);
     let built = builder.finish(layout, by, covered, &output, false)?;

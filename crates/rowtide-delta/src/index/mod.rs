@@ -17,7 +17,7 @@ use rowtide_core::target::RowId;
 use rowtide_core::{ErrorKind, Keys, Layout, Result, types};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use build::{Repeated, RunBuilder};
+pub(crate) use build::{Piece, Repeated, RunBuilder};
 pub(crate) use lookup::{Lookup, OpenIndex};
 pub use scratch::DiffIndex;
 

@@ -63,6 +63,7 @@ impl DiffIndex {
 
 impl ScratchIndex for DiffIndex {
     fn build(&mut self, rows: Tasks<'_, IndexedRows>) -> Result<Option<Vec<u8>>> {
+        *self = Self::new(self.memory);
         let (mut home, mut clash) = (Pieces::new(self.memory / 8), None);
         let sort = |(keys, values)| Ok(Unique::of(Entries { keys, values }.sorted()));
         parallel::in_order(workers(self.memory), tasks::then(rows, sort), |unique| {

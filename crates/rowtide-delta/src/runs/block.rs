@@ -8,6 +8,10 @@ use std::ops::Range;
 use rowtide_core::Keys;
 
 use super::Entries;
+use super::band::{self, Band};
+
+/// Small blocks make a random probe read little; each costs about 70 bytes.
+pub(super) const MAX_ENTRIES: usize = 64;
 
 /// How the bytes at one offset are stored.
 const SAME: u8 = 0;
@@ -20,63 +24,82 @@ const MAX_HEAD: usize = u8::MAX as usize;
 
 const DIGITS: [&[u8; 16]; 2] = [b"0123456789abcdef", b"0123456789ABCDEF"];
 
-/// Appends the entries in `range`, of which there are 1 to 255, as a block.
+/// Appends the entries in `range`, of which there are 1 to [`MAX_ENTRIES`], as a block.
 pub(super) fn encode(entries: &Entries, range: Range<usize>, out: &mut Vec<u8>) {
     let count = range.len();
-    let keys: Vec<&[u8]> = range.clone().map(|entry| entries.keys.get(entry)).collect();
-    let head = keys.iter().map(|key| key.len()).fold(MAX_HEAD, usize::min);
-    let mut differences = [0u8; MAX_HEAD];
-    for key in &keys {
-        Keys::mark_differences(&mut differences[..head], key, keys[0]);
-    }
+    let keys = || range.clone().map(|entry| entries.keys.get(entry));
+    let starts = starts_of(keys().map(<[u8]>::len));
+    let head = keys().map(<[u8]>::len).fold(MAX_HEAD, usize::min);
+    let bytes = entries.keys.bytes(range.start..entries.len());
 
     out.extend([count as u8, head as u8]);
     let kinds = out.len();
     out.resize(kinds + head, SAME);
-    let mut column = [0u8; 256];
-    for offset in 0..head {
-        if differences[offset] == 0 {
-            out.push(keys[0][offset]);
-            continue;
-        }
-        column.iter_mut().zip(&keys).for_each(|(byte, key)| *byte = key[offset]);
-        let is_hex = |ten: u8| {
-            column[..count].iter().fold(true, |all, b| {
-                all & ((b.wrapping_sub(b'0') < 10) | (b.wrapping_sub(ten) < 6))
-            })
-        };
-        let kind = if is_hex(b'a') {
-            LOWER_HEX
-        } else if is_hex(b'A') {
-            UPPER_HEX
-        } else {
-            BYTES
-        };
-        out[kinds + offset] = kind;
-        if kind == BYTES {
-            out.extend(&column[..count]);
-        } else {
-            column[count] = 0;
-            let value = |digit: u8| (digit & 15) + 9 * (digit >> 6);
-            out.extend(
-                column[..count.next_multiple_of(2)]
-                    .chunks_exact(2)
-                    .map(|pair| value(pair[0]) | value(pair[1]) << 4),
-            );
+    let mut band = Band::default();
+    for first in (0..head).step_by(band::WIDTH) {
+        band.read(&bytes[first..], &starts[..count]);
+        for (offset, column) in (first..head).zip(&band.0) {
+            out[kinds + offset] = encode_column(column, count, out);
         }
     }
 
     for value in 0..2 {
         Numbers::encode(entries.values[range.clone()].iter().map(|values| values[value]), out);
     }
-    let tail_ends = keys.iter().scan(0, |end, key| {
-        *end += (key.len() - head) as u64;
-        Some(*end)
-    });
-    Numbers::encode(tail_ends, out);
-    keys.iter().filter(|key| key.len() > head).for_each(|key| out.extend(&key[head..]));
+    Numbers::encode((1..count + 1).map(|entry| (starts[entry] - entry * head) as u64), out);
+    keys().filter(|key| key.len() > head).for_each(|key| out.extend(&key[head..]));
     // Lets any number be read as eight bytes.
     out.extend([0; 8]);
+}
+
+/// Where each of some keys starts when they lie back to back, and then where the last ends.
+fn starts_of(lengths: impl Iterator<Item = usize>) -> [usize; MAX_ENTRIES + 1] {
+    let mut starts = [0; MAX_ENTRIES + 1];
+    lengths.enumerate().for_each(|(entry, length)| starts[entry + 1] = starts[entry] + length);
+    starts
+}
+
+/// Appends the first `count` bytes, which are followed by copies of the last, and tells their kind.
+#[inline]
+fn encode_column(column: &[u8; MAX_ENTRIES], count: usize, out: &mut Vec<u8>) -> u8 {
+    let is_digit =
+        |byte: u8, ten: u8| (byte.wrapping_sub(b'0') < 10) | (byte.wrapping_sub(ten) < 6);
+    let is_hex = |ten: u8| column.iter().fold(true, |all, &byte| all & is_digit(byte, ten));
+    if column.iter().fold(0, |differences, byte| differences | (byte ^ column[0])) == 0 {
+        out.push(column[0]);
+        return SAME;
+    }
+    let Some(kind) =
+        is_hex(b'a').then_some(LOWER_HEX).or_else(|| is_hex(b'A').then_some(UPPER_HEX))
+    else {
+        out.extend(&column[..count]);
+        return BYTES;
+    };
+    let (value, mut pairs) = (|digit: u8| (digit & 15) + 9 * (digit >> 6), [0; MAX_ENTRIES / 2]);
+    for (pair, [low, high]) in pairs.iter_mut().zip(column.as_chunks().0) {
+        *pair = value(*low) | value(*high) << 4;
+    }
+    if count % 2 == 1 {
+        pairs[count / 2] &= 15;
+    }
+    out.extend(&pairs[..count.div_ceil(2)]);
+    kind
+}
+
+/// Fills the start of `column` with what [`encode_column`] has stored.
+#[inline]
+fn decode_column(kind: u8, stored: &[u8], column: &mut [u8; MAX_ENTRIES]) {
+    match kind {
+        SAME => column.fill(stored[0]),
+        BYTES => column[..stored.len()].copy_from_slice(stored),
+        _ => {
+            let letters = if kind == UPPER_HEX { b'A' } else { b'a' } - b'0' - 10;
+            let digit = |value: u8| b'0' + value + if value > 9 { letters } else { 0 };
+            for (digits, pair) in column.as_chunks_mut().0.iter_mut().zip(stored) {
+                *digits = [digit(pair & 15), digit(pair >> 4)];
+            }
+        }
+    }
 }
 
 /// Numbers stored as their distances from the least, in as few bytes as the greatest needs.
@@ -125,6 +148,7 @@ fn word(bytes: &[u8]) -> u64 {
 
 /// A block whose checksum has been verified.
 pub(super) struct Block<'a> {
+    bytes: &'a [u8],
     count: usize,
     kinds: &'a [u8],
     columns: &'a [u8],
@@ -174,6 +198,7 @@ impl<'a> Block<'a> {
             rest.split_at(kinds.iter().map(|&kind| column_length(kind, count)).sum());
         let values = [Numbers::take(&mut rest, count), Numbers::take(&mut rest, count)];
         Self {
+            bytes,
             count,
             kinds,
             columns,
@@ -190,6 +215,14 @@ impl<'a> Block<'a> {
     #[inline]
     pub(super) fn values(&self, entry: usize) -> [u64; 2] {
         [self.values[0].get(entry), self.values[1].get(entry)]
+    }
+
+    /// Appends the block with so much added to each first value.
+    pub(super) fn copy_raised(&self, added: u64, out: &mut Vec<u8>) {
+        let Numbers { least, bytes: after, .. } = self.values[0];
+        out.extend(&self.bytes[..self.bytes.len() - after.len() - size_of::<u64>()]);
+        out.extend((least + added).to_le_bytes());
+        out.extend(after);
     }
 
     /// For each byte offset, how it is stored and its bytes.
@@ -263,24 +296,22 @@ impl<'a> Block<'a> {
     /// Appends the keys of all entries.
     pub(super) fn unpack_keys(&self, keys: &mut Keys) {
         let head = self.kinds.len();
-        let mut starts = [0; 256];
+        let mut starts = [0; MAX_ENTRIES + 1];
         (0..self.count).for_each(|entry| {
             starts[entry + 1] = (entry + 1) * head + self.tail_ends.get(entry) as usize
         });
         let bytes = keys.push_blank(starts[..=self.count].windows(2).map(|ends| ends[1] - ends[0]));
-        let starts = &starts[..self.count];
-        for (offset, (kind, column)) in self.columns().enumerate() {
-            match kind {
-                SAME if column[0] == 0 => {}
-                SAME => starts.iter().for_each(|start| bytes[start + offset] = column[0]),
-                BYTES => starts
-                    .iter()
-                    .zip(column)
-                    .for_each(|(start, &byte)| bytes[start + offset] = byte),
-                _ => starts.iter().enumerate().for_each(|(entry, start)| {
-                    bytes[start + offset] = byte_at(kind, column, entry)
-                }),
+        let (starts, mut band, mut columns) =
+            (&starts[..self.count], Band::default(), self.columns());
+        // The first band is the narrow one, so that the bytes beyond each are written afterwards.
+        let mut first = 0;
+        while first < head {
+            let width = (head - first - 1) % band::WIDTH + 1;
+            for (column, (kind, stored)) in band.0.iter_mut().take(width).zip(&mut columns) {
+                decode_column(kind, stored, column);
             }
+            band.write(&mut bytes[first..], starts);
+            first += width;
         }
         if self.tail_ends.get(self.count - 1) > 0 {
             for (entry, start) in starts.iter().enumerate() {

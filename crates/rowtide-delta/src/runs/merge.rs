@@ -79,6 +79,15 @@ impl Sorted {
         Ok(())
     }
 
+    /// All its leaves as they are, but with so much added to each first value.
+    pub(crate) fn raised(&self, added: u64) -> Result<Leaves> {
+        let (pointers, mut leaves) = (self.tree.blocks_within((None, None), 0)?, Leaves::default());
+        leaves.bytes.reserve(pointers.last().map_or(0, |last| last.range(0).end as usize));
+        let mut key = Vec::new();
+        self.tree.for_each(&pointers, |_, block| leaves.push_raised(block, added, &mut key))?;
+        Ok(leaves)
+    }
+
     /// Appends the entries within the bounds.
     fn unpack_range(&self, (low, high): Bounds, into: &mut Entries) -> Result<()> {
         if let Some([least, greatest]) = &self.extremes

@@ -4,6 +4,7 @@
 //! in which each parent holds its children's last keys, places and checksums. It is made by
 //! `merge` from sorted pieces or other runs, written by `write`, opened by `read` and searched by `tree`.
 
+mod band;
 mod block;
 mod block_cache;
 mod hot;

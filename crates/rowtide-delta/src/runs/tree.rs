@@ -121,6 +121,14 @@ impl Tree {
             // As in a snapshot, most entries are asked for: both lists are walked side by side.
             own_keys.clear();
             block.unpack_keys(&mut own_keys);
+            let same = ranges[index].end.saturating_sub(block.len()).max(ranges[index].start)
+                ..ranges[index].end;
+            // With one first key they are of the same columns, so equal bytes are equal keys.
+            if keys.get(same.start) == own_keys.get(0)
+                && keys.bytes(same.clone()) == own_keys.bytes(0..block.len())
+            {
+                return same.enumerate().for_each(|(entry, key)| found(key, Hit { block, entry }));
+            }
             let mut entry = 0;
             for key in ranges[index].clone() {
                 let wanted = keys.get(key);

@@ -7,9 +7,6 @@ use super::{Entries, FORMAT, Footer, Pointer, block};
 use crate::sealed;
 use crate::store::Upload;
 
-/// Small blocks make a random probe read little; each costs about 70 bytes.
-const BLOCK_ENTRIES: usize = 64;
-
 /// Long keys make for fewer entries, but never fewer than two, or the tree would not narrow.
 const BLOCK_KEY_BYTES: usize = 8 << 10;
 
@@ -33,7 +30,7 @@ impl Leaves {
         leaves.bytes.reserve(sorted.len() * 16);
         let mut start = 0;
         while start < sorted.len() {
-            let mut end = (start + BLOCK_ENTRIES).min(sorted.len());
+            let mut end = (start + block::MAX_ENTRIES).min(sorted.len());
             while end - start >= 4 && sorted.keys.bytes(start..end).len() > BLOCK_KEY_BYTES {
                 end = start.midpoint(end);
             }
@@ -46,6 +43,15 @@ impl Leaves {
             start = end;
         }
         leaves
+    }
+
+    /// Appends a block with so much added to each first value.
+    pub(super) fn push_raised(&mut self, block: &block::Block, added: u64, key: &mut Vec<u8>) {
+        let offset = self.bytes.len();
+        block.copy_raised(added, &mut self.bytes);
+        block.key(block.len() - 1, key);
+        self.fences.push(key, Pointer::to(&self.bytes[offset..], offset as u64).0);
+        self.entries += block.len() as u64;
     }
 
     pub(crate) fn is_empty(&self) -> bool {

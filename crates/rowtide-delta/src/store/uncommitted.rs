@@ -1,26 +1,36 @@
 //! Files written for a commit that may never happen.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 use rowtide_core::Result;
+use rowtide_core::parallel::Background;
 
 use super::{Durability, Store, Upload};
 use crate::lock;
+
+/// Each holds a thread, and a descriptor or the buffer of an upload.
+const FINISHING_FILES: usize = 16;
 
 /// Deletes its files when dropped, unless they are kept.
 pub(crate) struct Uncommitted {
     /// `None` in a dry run, which writes nothing.
     store: Option<Arc<dyn Store>>,
     paths: Mutex<Vec<String>>,
+    finishing: Mutex<VecDeque<Background<()>>>,
 }
 
 impl Uncommitted {
     pub(crate) fn new(store: &Arc<dyn Store>, dry_run: bool) -> Arc<Self> {
-        Arc::new(Self { store: (!dry_run).then(|| store.clone()), paths: Mutex::default() })
+        Self::within((!dry_run).then(|| store.clone()))
     }
 
     pub(crate) fn none() -> Arc<Self> {
-        Arc::new(Self { store: None, paths: Mutex::default() })
+        Self::within(None)
+    }
+
+    fn within(store: Option<Arc<dyn Store>>) -> Arc<Self> {
+        Arc::new(Self { store, paths: Mutex::default(), finishing: Mutex::default() })
     }
 
     pub(crate) fn is_dry_run(&self) -> bool {
@@ -36,7 +46,21 @@ impl Uncommitted {
     pub(crate) fn put(&self, path: &str, bytes: Vec<u8>) -> Result<()> {
         let mut upload = self.create(path, Durability::Durable)?;
         upload.write(bytes.into())?;
-        upload.finish()
+        self.finish(upload)
+    }
+
+    /// Finishes a file in the background, so that all files of a commit wait for the store together.
+    pub(crate) fn finish(&self, upload: Box<dyn Upload>) -> Result<()> {
+        let mut finishing = lock(&self.finishing);
+        let is_full = finishing.len() >= FINISHING_FILES;
+        finishing.pop_front_if(|_| is_full).map(Background::wait).transpose()?;
+        finishing.push_back(Background::start(|| upload.finish()));
+        Ok(())
+    }
+
+    /// Waits until all its files are durable.
+    pub(crate) fn settle(&self) -> Result<()> {
+        lock(&self.finishing).drain(..).try_for_each(Background::wait)
     }
 
     /// Makes a file of `from` one of ours, by a link or a copy.
@@ -69,6 +93,7 @@ impl Uncommitted {
 impl Drop for Uncommitted {
     fn drop(&mut self) {
         let Some(store) = &self.store else { return };
+        lock(&self.finishing).clear();
         // What cannot be deleted now is left for vacuum.
         let _ = lock(&self.paths).iter().try_for_each(|path| store.delete(path));
     }

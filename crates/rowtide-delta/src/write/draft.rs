@@ -83,6 +83,7 @@ impl Draft {
 
     /// The table with the draft's definition and whole files, to look at before the commit.
     pub(crate) fn preview(&self) -> Result<Arc<View>> {
+        self.shared_output.iter().try_for_each(|files| files.settle())?;
         let mut snapshot = (*self.base.snapshot).clone();
         for &file in &self.removed {
             snapshot.files.remove(&*decode_path(&self.base.files[file].add.path));
@@ -155,10 +156,12 @@ impl Draft {
             entry.txns.push(state.save(&next, output)?);
         }
 
+        let outputs = || self.shared_output.iter().chain([output]);
+        outputs().try_for_each(|files| files.settle())?;
         let committed = table.home.log.commit(&base.snapshot, entry, self.operation, self.metrics);
         // After an error the entry may be in the log all the same, so its files must stay.
         if !matches!(committed, Ok(None)) {
-            self.shared_output.iter().chain([output]).for_each(|files| files.keep());
+            outputs().for_each(|files| files.keep());
         }
         let Some(snapshot) = committed? else { return Ok(None) };
         lock(&table.home.gone).extend(gone);

@@ -202,7 +202,9 @@ impl Share {
             counts,
             tally: *lock(&self.part.tally),
         };
-        draft.shared_output.iter().chain([&draft.output]).for_each(|files| files.keep());
+        let outputs = || draft.shared_output.iter().chain([&draft.output]);
+        outputs().try_for_each(|files| files.settle())?;
+        outputs().for_each(|files| files.keep());
         *lock(&self.outcome) = Some((frame, prepared));
         Ok(())
     }

@@ -17,7 +17,7 @@ use crate::definition::Definition;
 use crate::store::Uncommitted;
 use crate::view::View;
 
-/// Durable files that are ready for a commit.
+/// Files that are ready for a commit, once their `output` has settled.
 pub(super) struct Files {
     pub(super) definition: Arc<Definition>,
     pub(super) rows: Written,

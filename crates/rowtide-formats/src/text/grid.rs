@@ -8,7 +8,7 @@ use crate::values::json::{Value, describe};
 use crate::values::{Cell, Form};
 
 /// Rows of equal width.
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub(crate) struct Grid {
     pub(crate) text: String,
     /// Row after row.

@@ -31,6 +31,11 @@ pub(crate) trait Table: Send + Sync + 'static {
         None
     }
 
+    /// Those of all columns, to [`Depth::Type`], if opening the input has given them.
+    fn profiles(&self) -> Option<&[Profile]> {
+        None
+    }
+
     fn place(&self, mark: u64) -> String;
 }
 
@@ -63,7 +68,10 @@ impl<T: Table> TextSource<T> {
         if columns.is_empty() {
             return Ok(Vec::new());
         }
-        let profiles = self.profiles_to(Depth::Type, columns)?;
+        let profiles = match self.table.profiles() {
+            Some(all) => columns.iter().map(|&at| all[at].clone()).collect(),
+            None => self.profiles_to(Depth::Type, columns)?,
+        };
         let types = columns.iter().zip(&profiles).map(|(&column, profile)| {
             let name = &self.names[column];
             if let Some(mark) = profile.too_deep() {

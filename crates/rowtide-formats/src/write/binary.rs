@@ -59,8 +59,12 @@ pub(super) fn parquet(
     Ok(rows)
 }
 
-const FOR_ANY_ENGINE: Style =
-    Style { page_rows: 20_000, columns_with_stats: usize::MAX, packs_integers: false };
+const FOR_ANY_ENGINE: Style = Style {
+    page_rows: 20_000,
+    columns_with_stats: usize::MAX,
+    packs_integers: false,
+    leaves_short_text: false,
+};
 
 /// Encodes row groups on all cores, and writes them in order.
 struct RowGroups<'a, 'b> {
@@ -101,7 +105,7 @@ impl RowGroups<'_, '_> {
         let (encoder, held) = (encoder.clone(), std::mem::take(&mut self.held));
         self.size = (0, 0);
         self.encoding
-            .extend((!held.is_empty()).then(|| Background::start(move || encoder.encode(&held))));
+            .extend((!held.is_empty()).then(|| Background::compute(move || encoder.encode(&held))));
         let ready = self.encoding.len().saturating_sub(pending);
         self.encoding.drain(..ready).try_for_each(|group| {
             self.out.write_all(&file.append(group.wait()?)?).map_err(cannot_write)

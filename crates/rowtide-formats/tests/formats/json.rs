@@ -108,3 +108,19 @@ fn a_record_reads_the_same_whatever_the_layout_of_the_one_before() {
         assert_eq!(after(model), after(r#"{"a":"\n","b":0,"c":0}"#), "{record:?}");
     }
 }
+
+#[test]
+fn late_keys_and_values_count_towards_the_types() {
+    let alike = |text: &str| text.repeat(90_000);
+    for (late, names, types) in [
+        (alike("{\"b\":1.5,\"a\":\"x\"}\n"), "a b", "string decimal(18,2)"),
+        (alike("{\"c\":true}\n"), "a b c", "long long boolean"),
+        ("{\"a\":0.25,\"c\":\"x\"}\n".into(), "a b c", "decimal(18,2) long string"),
+    ] {
+        let source = json(&(alike("{\"a\":1,\"b\":2}\n") + &late));
+        assert_eq!(
+            (source.column_names().join(" "), type_names(&source)),
+            (names.into(), types.into())
+        );
+    }
+}

@@ -81,8 +81,9 @@ fn int96_keeps_its_years_and_uuids_become_text() {
 fn a_workbook_is_read_from_the_sheet_with_the_table() {
     let path = fixture("orders.xlsx");
     let by_name = options(|o| o.sheet = Some("orders".into()));
-    for options in [by_name, options(|o| o.expected_columns = vec!["id".into()])] {
-        let source = open(&path, &options).unwrap();
+    // Of two that are open, only one can be held in memory.
+    let both = [by_name, options(|o| o.expected_columns = vec!["id".into()])];
+    for source in both.map(|options| open(&path, &options).unwrap()) {
         assert_eq!(source.column_names(), ["id", "code", "amount", "day", "at", "time", "paid"]);
         assert_eq!(
             rows(&source),

@@ -1,9 +1,7 @@
 //! What the catalog says of the types that the wire has.
 
 use itertools::Itertools;
-use rowtide_db::postgres::values::{TYPES, item_of};
-
-const NUMERIC: u32 = 1700;
+use rowtide_db::postgres::values::{NUMERIC, TYPES, item_of};
 
 /// By the name in the catalog: the names in SQL with the usual one first, a value's bytes if all
 /// have as many, the category, and a number's binary digits.

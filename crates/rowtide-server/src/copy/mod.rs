@@ -8,9 +8,6 @@ use rowtide_core::{ErrorKind, Result};
 
 pub(crate) use self::read::Incoming;
 
-/// Binary COPY starts with this, and then has flags and the length of an extension.
-const SIGNATURE: &[u8] = b"PGCOPY\n\xff\r\n\0";
-
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
     Text,
@@ -26,6 +23,8 @@ pub(crate) struct CopyFormat {
     quote: u8,
     escape: u8,
     has_header: bool,
+    /// For each byte, whether it can mean more than itself.
+    is_special: Box<[bool; 256]>,
 }
 
 impl CopyFormat {
@@ -68,12 +67,15 @@ impl CopyFormat {
         if delimiter == quote || delimiter == b'\\' || delimiter.is_ascii_alphanumeric() {
             return Err(refuse("delimiter"));
         }
+        let escape = byte("escape", quote)?;
+        let special = [delimiter, quote, escape, b'\\', b'\r', b'\n'];
         Ok(Self {
+            is_special: Box::new(std::array::from_fn(|own| special.contains(&(own as u8)))),
             kind,
             delimiter,
             null: get("null").unwrap_or(null).into(),
             quote,
-            escape: byte("escape", quote)?,
+            escape,
             has_header,
         })
     }

@@ -1,19 +1,22 @@
 //! Takes COPY's bytes as they come. Rows of all formats are put in binary COPY's frame, and from there into columns.
 
-use std::sync::Arc;
-
-use arrow::array::{Array, ArrayRef, RecordBatch};
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::array::{Array, RecordBatch};
+use arrow::datatypes::DataType;
 use bytes::BufMut;
+use itertools::Itertools;
+use rowtide_core::parallel::Background;
 use rowtide_core::{Error, ErrorKind, Result, types};
 use rowtide_db::postgres::values::{
-    Block, Cell, Column, Parts, from_binary, from_text, with_length,
+    Block, COPY_HEADER, Cell, Column, Parts, from_binary, from_text, with_length,
 };
 use rowtide_sql::Spool;
 
-use super::{CopyFormat, Kind, SIGNATURE};
+use super::{CopyFormat, Kind};
 
 const BLOCK_BYTES: usize = 4 << 20;
+
+/// The header without its flags and the length of its extension.
+const SIGNATURE: &[u8] = COPY_HEADER.split_at(COPY_HEADER.len() - 8).0;
 
 pub(crate) struct Incoming {
     format: CopyFormat,
@@ -27,6 +30,8 @@ pub(crate) struct Incoming {
     block: Block,
     /// The rows before those of the block.
     spooled: usize,
+    /// The block before, while the next is cut.
+    decoding: Option<Background<RecordBatch>>,
     spool: Spool,
 }
 
@@ -36,7 +41,7 @@ fn malformed(row: usize, why: &str) -> Error {
 
 impl Incoming {
     pub(crate) fn new(format: CopyFormat, columns: Vec<Column>, memory: usize) -> Self {
-        let spool = Spool::new(columns.iter().map(|own| own.name.clone()).collect(), memory / 8);
+        let spool = Spool::new(columns.iter().map(|own| own.name.clone()).collect(), memory / 3);
         let (unread, block, longest_row) = (Vec::new(), Block::default(), memory / 8);
         Self {
             format,
@@ -48,6 +53,7 @@ impl Incoming {
             has_ended: false,
             block,
             spooled: 0,
+            decoding: None,
             spool,
         }
     }
@@ -78,7 +84,8 @@ impl Incoming {
         if !self.unread.is_empty() {
             return Err(self.malformed("is cut short"));
         }
-        self.spool_block().map(|()| (self.spool, self.spooled))
+        self.spool_block()?;
+        self.spool_decoded().map(|()| (self.spool, self.spooled))
     }
 
     fn malformed(&self, why: &str) -> Error {
@@ -150,7 +157,7 @@ impl Incoming {
         loop {
             let (start, mut length) = (out.len(), None);
             with_length(out, |out| length = format.read_field(&bytes[at..], out));
-            if bytes[at..at + length?] == *format.null.as_bytes() {
+            if length? == format.null.len() && bytes[at..].starts_with(format.null.as_bytes()) {
                 out.truncate(start);
                 out.put_i32(-1);
             }
@@ -164,34 +171,41 @@ impl Incoming {
     }
 
     fn spool_block(&mut self) -> Result<()> {
-        let block = std::mem::take(&mut self.block);
-        let decode = |(cells, column): (Vec<Cell>, &Column)| -> Result<ArrayRef> {
-            let values = match (self.format.kind, column.data_type()) {
-                (Kind::Binary, own) => from_binary(&cells, column, &own)?,
-                (_, own @ (DataType::List(_) | DataType::BinaryView)) => from_text(&cells, &own)?,
-                // The table reads other texts itself, and refuses what it would have to round.
-                _ => from_text(&cells, &types::STRING)?,
-            };
-            match (0..cells.len()).find(|&row| cells[row].is_some() && values.is_null(row)) {
-                Some(row) => Err(malformed(
-                    self.spooled + row + 1,
-                    &format!("has a value that column `{}` cannot take", column.name),
-                )
-                .with_code("22P02")),
-                None => Ok(values),
-            }
-        };
-        let columns: Vec<ArrayRef> = block
-            .columns(self.width())
-            .into_iter()
-            .zip(&self.columns)
-            .map(decode)
-            .collect::<Result<_>>()?;
-        let fields: Vec<Field> =
-            columns.iter().map(|own| Field::new("", own.data_type().clone(), true)).collect();
+        self.spool_decoded()?;
+        let (block, before) = (std::mem::take(&mut self.block), self.spooled);
+        let (kind, columns) = (self.format.kind, self.columns.clone());
         self.spooled += block.rows;
-        self.spool.push(&RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?)
+        self.decoding = Some(Background::compute(move || decode(&block, kind, &columns, before)));
+        Ok(())
     }
+
+    fn spool_decoded(&mut self) -> Result<()> {
+        self.decoding.take().map_or(Ok(()), |rows| self.spool.push(&rows.wait()?))
+    }
+}
+
+/// The rows of a block that follows so many others.
+fn decode(block: &Block, kind: Kind, columns: &[Column], before: usize) -> Result<RecordBatch> {
+    let decode = |(cells, column): (Vec<Cell>, &Column)| {
+        let values = match (kind, column.data_type()) {
+            (Kind::Binary, own) => from_binary(&cells, column, &own)?,
+            (_, own @ (DataType::List(_) | DataType::BinaryView)) => from_text(&cells, &own)?,
+            // The table reads other texts itself, and refuses what it would have to round.
+            _ => from_text(&cells, &types::STRING)?,
+        };
+        let mut nulls =
+            values.nulls().into_iter().flat_map(|own| own.iter().positions(|valid| !valid));
+        match nulls.find(|&row| cells[row].is_some()) {
+            Some(row) => {
+                let why = format!("has a value that column `{}` cannot take", column.name);
+                Err(malformed(before + row + 1, &why).with_code("22P02"))
+            }
+            None => Ok(("", values, true)),
+        }
+    };
+    let columns: Vec<_> =
+        block.columns(columns.len()).into_iter().zip(columns).map(decode).try_collect()?;
+    Ok(RecordBatch::try_from_iter_with_nullable(columns)?)
 }
 
 impl CopyFormat {
@@ -199,7 +213,11 @@ impl CopyFormat {
     fn read_field(&self, bytes: &[u8], out: &mut Vec<u8>) -> Option<usize> {
         let (is_csv, mut is_quoted, mut at) = (self.kind == Kind::Csv, false, 0);
         loop {
-            let byte = *bytes.get(at)?;
+            let plain =
+                bytes.get(at..)?.iter().position(|&own| self.is_special[usize::from(own)])?;
+            out.extend_from_slice(&bytes[at..at + plain]);
+            at += plain;
+            let byte = bytes[at];
             at += 1;
             match byte {
                 _ if is_quoted

@@ -3,16 +3,16 @@
 use arrow::array::{Array, ArrayRef};
 use bytes::BufMut;
 use rowtide_core::Result;
-use rowtide_db::postgres::values::{Column, Encoder, encoder, printer};
+use rowtide_db::postgres::values::{COPY_HEADER, Column, Encoder, encoder, printer};
 
-use super::{CopyFormat, Kind, SIGNATURE};
+use super::{CopyFormat, Kind};
 
 impl CopyFormat {
     /// What comes before the rows.
     pub(crate) fn start(&self, columns: &[Column]) -> Vec<u8> {
         let mut out = Vec::new();
         if self.kind == Kind::Binary {
-            out.extend(SIGNATURE.iter().chain(&[0; 8]));
+            out.extend(COPY_HEADER);
         }
         for (at, column) in columns.iter().enumerate().filter(|_| self.has_header) {
             self.field(&mut out, |out| out.extend(column.name.as_bytes()));

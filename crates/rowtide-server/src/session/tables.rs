@@ -9,6 +9,7 @@ use rowtide_core::names::fold;
 use rowtide_core::{Error, ErrorKind, Layout, Result};
 use rowtide_delta::{At, Design, Table, Version};
 use rowtide_sql::{Edit, Relation, Spool};
+use tracing::warn;
 
 use super::Session;
 use super::work::{Private, Purpose, Work};
@@ -166,8 +167,9 @@ impl Session<'_> {
             .chain(promoted)
             .unique_by(|own| own.name.key())
             .filter_map(|own| {
-                let (_, version) =
-                    self.find_shared(&format!("{}.{}", own.name.schema, own.name.table)).ok()??;
+                let found = self.find_shared(&format!("{}.{}", own.name.schema, own.name.table));
+                let log = |error: &Error| warn!(table = %own.name, error = error.report(), "it is not listed");
+                let (_, version) = found.inspect_err(log).ok()??;
                 Some(Ok(Listed { name: own.name, is_private: false, version }))
             });
         let private = |own: &Private| {

@@ -11,13 +11,12 @@ use datafusion::sql::sqlparser::ast::{
 };
 use rowtide_core::{Error, ErrorKind, Result, types};
 use rowtide_db::postgres::values::{
-    Cell, Column, Parts, TYPES, array_items, from_binary, item_of, items, printer,
+    Cell, Column, NUMERIC, Parts, TYPES, array_items, from_binary, item_of, items, printer,
 };
 
 use super::Sql;
 
 const OID: u32 = 26;
-const NUMERIC: u32 = 1700;
 const JSONB: u32 = 3802;
 
 fn number_of(expr: &Expr) -> Option<usize> {

@@ -7,7 +7,7 @@ use pgwire::messages::copy::{CopyDone, CopyInResponse, CopyOutResponse};
 use pgwire::messages::data::{FieldDescription, RowDescription};
 use pgwire::messages::response::CommandComplete;
 use rowtide_core::{Error, ErrorKind, Result};
-use rowtide_db::postgres::values::Column;
+use rowtide_db::postgres::values::{Column, NUMERIC};
 
 use super::Connection;
 use super::extended::{Portal, Stage};
@@ -71,7 +71,7 @@ impl Connection<'_> {
 
     pub(super) fn send_columns(&mut self, columns: &[Column], formats: &[i16]) -> Result<()> {
         let field = |(at, own): (usize, &Column)| {
-            let size = if own.oid == 1700 { None } else { own.data_type().primitive_width() }
+            let size = if own.oid == NUMERIC { None } else { own.data_type().primitive_width() }
                 .map_or(-1, |own| own as i16);
             FieldDescription::new(
                 own.name.replace('\0', " "),

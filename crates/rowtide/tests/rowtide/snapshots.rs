@@ -138,6 +138,24 @@ fn a_diff_refuses_two_rows_for_a_key_wherever_the_second_stands() {
 }
 
 #[test]
+fn a_diff_checks_more_rows_out_of_order_than_it_can_hold() {
+    let options = DiffOptions { key: vec!["id".into()], memory: 1 << 20, ..DiffOptions::default() };
+    let row = |id: u32| format!("{id},a");
+    let diff = |last: &str| {
+        let moved = (0..100_000).filter(|id| id % 10 > 0).chain((0..100_000).step_by(10).rev());
+        let ([old], [new]) = (
+            csv(lines("id,v", (0..100_000).map(row))),
+            csv(lines("id,v", moved.map(row).chain([last.into()]))),
+        );
+        rowtide::diff(old, new, &options)
+    };
+    assert_eq!(four(diff("-1,b").unwrap().counts()), [1, 0, 0, 100_000]);
+    assert_eq!(four(diff("77,a").unwrap().counts()), [0, 0, 0, 100_000]);
+    let error = diff("77,b").err().unwrap().to_string();
+    assert!(error.starts_with("two different rows have the key id=77"), "{error}");
+}
+
+#[test]
 fn a_diff_of_versions_turns_one_into_the_other_whatever_came_between() {
     for seed in 0..setting("SEEDS", 8) {
         let (folder, random) = (tempfile::tempdir().unwrap(), &mut StdRng::seed_from_u64(seed));

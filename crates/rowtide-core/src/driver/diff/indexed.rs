@@ -18,7 +18,7 @@ pub type IndexedRows = (Keys, Vec<[u64; 2]>);
 
 /// An index that lasts for one diff.
 pub trait ScratchIndex: Sync {
-    /// Takes all the rows. Equal rows of one key count once. Gives a key that has different ones.
+    /// Takes these rows in the place of any others. Equal rows of one key count once. Gives a key that has different ones.
     fn build(&mut self, rows: Tasks<'_, IndexedRows>) -> Result<Option<Vec<u8>>>;
 
     /// The row of each of these ascending keys that has one.

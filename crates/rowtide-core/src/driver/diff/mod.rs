@@ -44,15 +44,17 @@ impl Diff<'_> {
     /// its `Before` just ahead. Each key comes once.
     pub fn run(
         &self,
-        index: &mut dyn ScratchIndex,
+        mut index: Box<dyn ScratchIndex>,
         write: &Write,
         emit: &mut dyn FnMut(RecordBatch, Vec<Op>) -> Result<()>,
     ) -> Result<Counts> {
         let ignored = write.ignored_columns(self.new, self.layout)?;
-        let Leftovers { rows, cancelled } = match self.cancel_side_by_side(&ignored, write)? {
-            Some(leftovers) => leftovers,
-            None => self.cancel_indexed(index, &ignored, write)?,
-        };
+        let Leftovers { rows, cancelled } =
+            match self.cancel_side_by_side(&mut *index, &ignored, write)? {
+                Some(leftovers) => leftovers,
+                None => self.cancel_indexed(&mut *index, &ignored, write)?,
+            };
+        drop(index);
         let mut counts = Counts { unchanged: cancelled, ..Counts::default() };
         rows.finish(Order::Input)?.for_each_group(|group| {
             let ignored = &ignored;

@@ -6,13 +6,15 @@
 use std::cmp::Ordering;
 use std::thread;
 
-use arrow::array::BooleanArray;
+use arrow::array::{BooleanArray, RecordBatch};
+use itertools::Itertools;
 
-use super::{Diff, Leftovers};
+use super::{Diff, Leftovers, ScratchIndex};
 use crate::driver::backlog::Collector;
 use crate::driver::screen::{fingerprints_without, require_snapshot};
 use crate::driver::{Write, workers};
 use crate::source::{Source, Tasks};
+use crate::spill::Buckets;
 use crate::target::RowId;
 use crate::{Changes, Keys, Layout, Op, Result, RowSet, batches, parallel, tasks};
 
@@ -44,7 +46,9 @@ struct Walk<'a> {
     leftovers: Leftovers,
     /// The old rows that are left over.
     old_left: RowSet,
-    strays: Keys,
+    /// The keys of the strays, in one bucket.
+    strays: Buckets,
+    stray_rows: usize,
     rows: usize,
 }
 
@@ -52,20 +56,22 @@ impl Diff<'_> {
     /// `None` if the inputs are not in enough order for that.
     pub(super) fn cancel_side_by_side(
         &self,
+        index: &mut dyn ScratchIndex,
         ignored: &[usize],
         write: &Write,
     ) -> Result<Option<Leftovers>> {
         let layout = self.layout;
         let hash = |(changes, share): (Changes, f64)| {
             let keys = Keys::encode(&layout.key_columns(&changes.0))?;
-            let is_ascending = keys.iter().is_sorted_by(|a, b| Keys::compare(a, b).is_lt());
+            let is_ascending = keys.is_ascending();
             let fingerprints = fingerprints_without(layout, &changes.0, ignored)?;
             Ok(Batch { changes, keys, fingerprints, is_ascending, share })
         };
         let (old, new) = (mapped(self.old, layout, &hash)?, mapped(self.new, layout, &hash)?);
         let leftovers = Leftovers { rows: Collector::new(layout, write.memory / 4), cancelled: 0 };
-        let (old_left, strays) = Default::default();
-        let mut walk = Walk { layout, write, leftovers, old_left, strays, rows: 0 };
+        let strays = Buckets::new(layout.key_alone()?.schema, write.memory / 64);
+        let old_left = RowSet::default();
+        let mut walk = Walk { layout, write, leftovers, old_left, strays, stray_rows: 0, rows: 0 };
         write.progress.stage("comparing");
         let is_through = thread::scope(|scope| {
             let side = |tasks, op| Side {
@@ -78,26 +84,24 @@ impl Diff<'_> {
             };
             walk.run(side(old, Op::Delete), side(new, Op::Upsert))
         })?;
-        Ok((is_through && !self.has_cancelled_stray(&walk)?).then_some(walk.leftovers))
+        Ok((is_through && !self.has_cancelled_stray(&walk, index)?).then_some(walk.leftovers))
     }
 
-    fn has_cancelled_stray(&self, walk: &Walk) -> Result<bool> {
-        if walk.strays.is_empty() {
+    fn has_cancelled_stray(&self, walk: &Walk, index: &mut dyn ScratchIndex) -> Result<bool> {
+        if walk.stray_rows == 0 {
             return Ok(false);
         }
-        let (strays, (old, layout)) =
-            (walk.strays.take(&walk.strays.sorted_order()), self.old_again()?);
+        let entries =
+            |keys: RecordBatch| Ok((Keys::encode(keys.columns())?, vec![[0; 2]; keys.num_rows()]));
+        index.build(tasks::then(tasks::in_sequence(walk.strays.read(0)), entries))?;
+        let (old, layout) = self.old_again()?;
         let search = |(changes, _): (Changes, f64)| {
-            let (keys, mut next) = (Keys::encode(&layout.key_columns(&changes.0))?, 0);
-            // The cancelled keys ascend.
-            let rows = keys.iter().zip(changes.origins());
-            Ok(rows.filter(|(_, origin)| !walk.old_left.contains(RowId(**origin))).any(
-                |(key, _)| {
-                    next = strays
-                        .partition_point(next..strays.len(), |own| Keys::compare(own, key).is_lt());
-                    next < strays.len() && Keys::compare(strays.get(next), key).is_eq()
-                },
-            ))
+            let is_cancelled = |(_, origin): &(u32, &u64)| !walk.old_left.contains(RowId(**origin));
+            let cancelled = (0..).zip(changes.origins()).filter(is_cancelled).map(|(row, _)| row);
+            // Their keys ascend.
+            let keys =
+                Keys::encode(&layout.key_columns(&changes.0))?.take(&cancelled.collect_vec());
+            Ok(!index.find(&keys)?.is_empty())
         };
         let mut any = false;
         parallel::in_order(workers(walk.write.memory), mapped(old, &layout, &search)?, |found| {
@@ -172,9 +176,7 @@ impl Walk<'_> {
                 let (mut highest, mut kept) = (side.highest.as_slice(), Vec::new());
                 let mut is_stray = |(row, key)| {
                     let is_stray = Keys::compare(key, highest).is_le();
-                    if is_stray {
-                        self.strays.push(key);
-                    } else {
+                    if !is_stray {
                         highest = key;
                         kept.push(row);
                     }
@@ -182,10 +184,12 @@ impl Walk<'_> {
                 };
                 let strays: BooleanArray =
                     (0..).zip(batch.keys.iter()).map(&mut is_stray).collect();
-                let held = self.strays.bytes(0..self.strays.len()).len() + 8 * self.strays.len();
-                if self.strays.len() * ROWS_A_STRAY > self.rows || held > self.write.memory / 16 {
+                self.stray_rows += strays.true_count();
+                if self.stray_rows * ROWS_A_STRAY > self.rows {
                     return Ok(false);
                 }
+                let keys = batches::filter(&batch.changes.0.project(&self.layout.key)?, &strays)?;
+                self.strays.push(0, batches::detach_all(&keys)?)?;
                 self.leave(&batch.changes, &strays, side.op)?;
                 batch.changes =
                     Changes(batches::filter(&batch.changes.0, &arrow::compute::not(&strays)?)?);

@@ -8,12 +8,9 @@ use rowtide_core::Result;
 use rowtide_core::source::CHUNK_ROWS;
 
 use super::{Connection, Parts, Row};
-use crate::postgres::values::Block;
+use crate::postgres::values::{Block, COPY_HEADER};
 
 const BLOCK_BYTES: usize = 4 << 20;
-
-/// Binary COPY starts with a signature, flags, and the length of an extension that there is none of.
-const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 
 const TEXT: i16 = 0;
 const BINARY: i16 = 1;
@@ -60,7 +57,7 @@ impl Connection {
         while block.bytes.len() < BLOCK_BYTES - (64 << 10) && block.rows < CHUNK_ROWS {
             match self.next()? {
                 (b'd' | b'D', row) => {
-                    let row = row.strip_prefix(HEADER).unwrap_or(row);
+                    let row = row.strip_prefix(COPY_HEADER).unwrap_or(row);
                     // COPY's last is no row.
                     if Parts(row).i16() >= 0 {
                         block.bytes.extend_from_slice(row);
@@ -79,7 +76,7 @@ impl Connection {
     pub(in crate::postgres) fn copy_in(&mut self, table: &str, rows: &[u8]) -> Result<()> {
         self.start(&format!("copy {table} from stdin (format binary)"))?;
         self.next()?;
-        for part in [HEADER].into_iter().chain(rows.chunks(BLOCK_BYTES)) {
+        for part in [COPY_HEADER].into_iter().chain(rows.chunks(BLOCK_BYTES)) {
             self.send(|out| CopyData::new(part).map(|own| own.write(out)))?;
         }
         self.send(|out| {

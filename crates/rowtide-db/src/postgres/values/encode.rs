@@ -24,7 +24,7 @@ pub(super) fn scalar(data_type: &DataType) -> Option<(u32, &'static str)> {
         DataType::Date32 => (1082, "date"),
         DataType::Timestamp(_, None) => (1114, "timestamp"),
         DataType::Timestamp(_, Some(_)) => (1184, "timestamptz"),
-        DataType::Decimal128(..) => (1700, "numeric"),
+        DataType::Decimal128(..) => (super::NUMERIC, "numeric"),
         _ => return None,
     })
 }

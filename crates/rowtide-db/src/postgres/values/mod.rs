@@ -30,7 +30,12 @@ const CALENDAR_CYCLE: (i32, i32) = (400, 146_097);
 const EPOCH_DAYS: i32 = 10_957;
 pub(super) const EPOCH_MICROS: i64 = EPOCH_DAYS as i64 * rowtide_core::Time::DAY;
 
+/// The oid of the type `numeric`.
+pub const NUMERIC: u32 = 1700;
 pub(super) const UUID: u32 = 2950;
+
+/// Binary COPY starts with a signature, flags, and the length of an extension that there is none of.
+pub const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 
 /// The bytes that a value takes, or NULL.
 pub type Cell<'a> = Option<&'a [u8]>;
@@ -62,7 +67,7 @@ pub const TYPES: [(u32, u32, &str); 17] = [
     (1082, 1182, "date"),
     (1114, 1115, "timestamp"),
     (1184, 1185, "timestamptz"),
-    (1700, 1231, "numeric"),
+    (NUMERIC, 1231, "numeric"),
     (UUID, 2951, "uuid"),
     (3802, 3807, "jsonb"),
 ];
@@ -114,7 +119,7 @@ fn type_of(oid: u32, modifier: i32) -> DataType {
         1082 => DataType::Date32,
         1114 => types::TIMESTAMP_NTZ,
         1184 => types::timestamp(),
-        1700 => match ((modifier - 4) >> 16, (modifier - 4) & 0xFFFF) {
+        NUMERIC => match ((modifier - 4) >> 16, (modifier - 4) & 0xFFFF) {
             (digits @ 1..=38, places) if places <= digits => {
                 DataType::Decimal128(digits as u8, places as i8)
             }

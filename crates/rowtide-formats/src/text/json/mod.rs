@@ -2,26 +2,28 @@
 
 mod cutter;
 mod model;
+mod survey;
 mod whole_rows;
 
 use std::sync::Arc;
 
 use indexmap::IndexSet;
 use itertools::Either;
+use memchr::memchr_iter;
+use rowtide_core::Result;
 use rowtide_core::source::{RowSource, Tasks};
-use rowtide_core::{Error, ErrorKind, Result, parallel};
 use serde::de::IgnoredAny;
 
-use self::cutter::{CUT_OFF, Lines, Values};
+use self::cutter::{Lines, Values};
 use self::model::Model;
-use super::blocks::{self, Block, Body, fault_in_line};
+use self::survey::Survey;
+use super::blocks::{self, Block, Body};
 use super::grid::{Grid, Span};
 use super::source::{Table, source};
 use crate::ReadOptions;
 use crate::input::TextInput;
-use crate::limits::check_width;
 use crate::values::json::{describe, for_each_member};
-use crate::values::{Cell, Form, Habit, Rules};
+use crate::values::{Cell, Form, Habit, Profile, Rules};
 
 /// Whether a text of unknown format begins as JSON does. A CSV header may begin with `[id]`.
 pub(crate) fn begins(head: &[u8]) -> bool {
@@ -62,11 +64,16 @@ fn is_lines(input: &TextInput) -> Result<bool> {
     }
 }
 
+fn rules(options: &ReadOptions) -> Rules {
+    Rules::new(options, Habit::CommaSeparates)
+}
+
 pub(crate) struct Json {
     input: TextInput,
     /// If so, a mark is a line's number. If not, it is a record's.
     is_lines: bool,
     keys: IndexSet<String>,
+    profiles: Option<Vec<Profile>>,
     null_text: Option<String>,
 }
 
@@ -77,11 +84,21 @@ pub(crate) struct Records {
 }
 
 impl Records {
+    /// There are no more than this.
+    fn most(&self) -> usize {
+        self.values.as_ref().map_or(self.block.line_ends + 1, |own| own.records.len())
+    }
+
     /// Each record's mark and text. `null` is Kafka's tombstone, which repeats a delete.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (u64, &str)> {
         let text = &self.block.text;
         let records = match &self.values {
-            None => Either::Left((self.block.first_line..).zip(text.split_inclusive('\n'))),
+            None => {
+                let ends = memchr_iter(b'\n', text.as_bytes()).map(|at| at + 1).chain([text.len()]);
+                let lines =
+                    ends.scan(0, |start, end| Some(&text[std::mem::replace(start, end)..end]));
+                Either::Left((self.block.first_line..).zip(lines))
+            }
             Some(values) => {
                 let texts = values.records.iter().map(|range| &text[range.clone()]);
                 Either::Right((values.records_before + 1..).zip(texts))
@@ -95,8 +112,10 @@ impl Json {
     /// Reads the whole input once, since its last object may bring a new key.
     pub(crate) fn open(input: TextInput, options: &ReadOptions) -> Result<Self> {
         let (is_lines, null_text) = (is_lines(&input)?, options.null_text.clone());
-        let json = Self { input, is_lines, keys: IndexSet::new(), null_text };
-        Ok(Self { keys: json.all_keys()?, ..json })
+        let json = Self { input, is_lines, keys: IndexSet::new(), profiles: None, null_text };
+        let rules = options.destination.columns.is_empty().then(|| rules(options));
+        let Survey { keys, profiles, .. } = json.survey(rules.as_ref())?;
+        Ok(Self { keys, profiles, ..json })
     }
 
     pub(crate) fn keys(&self) -> &IndexSet<String> {
@@ -105,7 +124,7 @@ impl Json {
 
     /// A source with a row for each object.
     pub(crate) fn into_source(self, options: &ReadOptions) -> Result<Arc<dyn RowSource>> {
-        let rules = Rules::new(options, Habit::CommaSeparates);
+        let rules = rules(options);
         if let Some(dialect) = whole_rows::dialect(&self, options) {
             return whole_rows::open(self, dialect, rules, &options.destination);
         }
@@ -129,50 +148,10 @@ impl Json {
         }
     }
 
-    fn all_keys(&self) -> Result<IndexSet<String>> {
-        let (mut keys, mut first_fault) = (IndexSet::new(), None);
-        let blocks = self.tasks(0, |records| self.keys_in(records))?;
-        parallel::in_order(parallel::cores(), blocks, |(more, fault)| {
-            keys.extend(more);
-            first_fault = first_fault.take().or(fault);
-            check_width(self.name(), keys.len())
-        })?;
-        // A malformed record is reported with its row, unless there is no table to be a row of.
-        first_fault.filter(|_| keys.is_empty()).map_or(Ok(keys), Err)
-    }
-
-    fn keys_in(&self, records: Records) -> Result<(IndexSet<String>, Option<Error>)> {
-        let (mut keys, mut first_fault) = (IndexSet::new(), None);
-        let mut model = Model::default();
-        for (mark, record) in records.iter() {
-            if model.cut(record, |_, _| ()) {
-                continue;
-            }
-            let (known, mut guess) = (keys.len(), 0);
-            let read = for_each_member(record, |key, _| {
-                let found = column_of(&keys, &key, guess);
-                guess = 1 + found.unwrap_or_else(|| keys.insert_full(key.trim().to_owned()).0);
-            });
-            if let Err(error) = read {
-                if error.is_eof() && !record.ends_with('\n') {
-                    return Err(fault_in_line(self.name(), mark, CUT_OFF));
-                }
-                keys.truncate(known);
-                first_fault.get_or_insert_with(|| {
-                    let message = format!("{}: {}", self.place(mark), not_an_object(&error));
-                    ErrorKind::BadInput.error(message)
-                });
-            } else {
-                model.learn(record, &keys);
-            }
-        }
-        Ok((keys, first_fault))
-    }
-
-    fn grid(&self, records: Records) -> Result<Grid> {
+    fn cells(&self, keys: &IndexSet<String>, records: &Records) -> Cells {
         let (text, mut tail) = (&records.block.text, String::new());
-        let mut grid = Grid::new(self.keys.len(), 0, records.block.share);
-        let mut model = Model::default();
+        let mut grid = Grid::new(keys.len(), records.most(), records.block.share);
+        let (mut model, mut has_strangers) = (Model::default(), false);
         for (mark, record) in records.iter() {
             let start = grid.row_start();
             grid.spans.resize(start + grid.width, Span::ABSENT);
@@ -188,7 +167,9 @@ impl Json {
             }
             row.fill(Span::ABSENT);
             let read = for_each_member(record, |key, value| {
-                let Some(column) = column_of(&self.keys, &key, guess) else { return };
+                let Some(column) = column_of(keys, &key, guess) else {
+                    return has_strangers = true;
+                };
                 if row[column].form() != Form::Absent {
                     repeated = Some(key);
                 }
@@ -198,7 +179,7 @@ impl Json {
             match (read, repeated) {
                 (Ok(()), None) => {
                     grid.marks.push(mark);
-                    model.learn(record, &self.keys);
+                    model.learn(record, keys);
                 }
                 (Ok(()), Some(key)) => {
                     grid.reject_row(mark, record.trim(), format!("it has the key `{key}` twice"));
@@ -206,8 +187,21 @@ impl Json {
                 (Err(error), _) => grid.reject_row(mark, record.trim(), not_an_object(&error)),
             }
         }
-        grid.text = records.block.text + &tail;
-        Ok(grid)
+        Cells { grid, tail, has_strangers }
+    }
+}
+
+/// A grid that is yet to get the text of its records.
+struct Cells {
+    grid: Grid,
+    tail: String,
+    /// Whether any record has a key that is no column.
+    has_strangers: bool,
+}
+
+impl Cells {
+    fn into_grid(self, records: Records) -> Grid {
+        Grid { text: records.block.text + &self.tail, ..self.grid }
     }
 }
 
@@ -231,7 +225,13 @@ impl Table for Json {
     }
 
     fn grids(&self) -> Result<Tasks<'_, Grid>> {
-        self.tasks(self.keys.len(), |records| self.grid(records))
+        self.tasks(self.keys.len(), |records| {
+            Ok(self.cells(&self.keys, &records).into_grid(records))
+        })
+    }
+
+    fn profiles(&self) -> Option<&[Profile]> {
+        self.profiles.as_deref()
     }
 
     fn place(&self, mark: u64) -> String {

@@ -53,7 +53,7 @@ impl<'a> Model<'a> {
     pub(super) fn cut(&self, mut record: &'a str, mut take: impl FnMut(usize, Cell<'a>)) -> bool {
         for &(column, before) in &self.members {
             let value =
-                record.get(before.len()..).filter(|_| record.as_bytes().starts_with(before));
+                record.get(before.len()..).filter(|_| starts_with(record.as_bytes(), before));
             let Some((value, (cell, length))) = value.and_then(|own| Some((own, scalar(own)?)))
             else {
                 return false;
@@ -62,6 +62,19 @@ impl<'a> Model<'a> {
             record = &value[length..];
         }
         !self.members.is_empty() && record.trim_matches([' ', '\t', '\r', '\n']) == "}"
+    }
+}
+
+/// A call to `memcmp` takes longer than comparing a key's few bytes.
+#[inline(always)]
+fn starts_with(bytes: &[u8], start: &[u8]) -> bool {
+    let Some(own) = bytes.get(..start.len()) else { return false };
+    match (own.last_chunk::<8>(), start.last_chunk::<8>()) {
+        (Some(last), Some(wanted)) => {
+            let words = own.as_chunks::<8>().0.iter().zip(start.as_chunks::<8>().0);
+            words.fold(last == wanted, |same, (own, wanted)| same & (own == wanted))
+        }
+        _ => own.iter().zip(start).all(|(own, wanted)| own == wanted),
     }
 }
 

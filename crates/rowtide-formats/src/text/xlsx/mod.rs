@@ -3,11 +3,11 @@
 mod sheet;
 
 use std::cmp::Reverse;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 
 use itertools::Itertools;
-use rowtide_core::source::{RowSource, Tasks};
-use rowtide_core::{ErrorKind, Result, tasks};
+use rowtide_core::source::{RowSource, Task, Tasks};
+use rowtide_core::{ErrorKind, Result, parallel, tasks};
 
 use self::sheet::{SheetRow, Workbook};
 use super::grid::{Grid, Span};
@@ -21,13 +21,18 @@ use crate::values::{Habit, Rules};
 /// Small enough for one grid to be parsed while the next is read.
 const GRID_BYTES: usize = 1 << 20;
 
+/// A sheet is parsed on one core, so up to this size that is done only once.
+const KEPT_BYTES: usize = 128 << 20;
+
 pub(crate) fn open(input: Input, options: &ReadOptions) -> Result<Arc<dyn RowSource>> {
-    let Sample { sheet, rows, header } = choose_sheet(&input, options)?;
+    let mut workbook = Workbook::open(&input)?;
+    let Sample { sheet, rows, header } = choose_sheet(input.name(), &mut workbook, options)?;
     let place = place(input.name(), &sheet, rows[header].line);
     let Columns { names, positions } =
         Columns::of(&place, &rows[header], &rows[header + 1..], options)?;
     let (first_row, null_text) = (rows[header].line + 1, options.null_text.clone());
-    let table = Sheet { input, sheet, first_row, positions, null_text };
+    let table = Sheet { input, sheet, first_row, positions, null_text, kept: None };
+    let table = Sheet { kept: table.all_grids(workbook)?, ..table };
     source(table, names, Rules::new(options, Habit::MostlyPoint))
 }
 
@@ -65,8 +70,7 @@ impl Sample {
 }
 
 /// The named sheet, or else the first visible one with the most of the expected columns.
-fn choose_sheet(input: &Input, options: &ReadOptions) -> Result<Sample> {
-    let (name, mut workbook) = (input.name(), Workbook::open(input)?);
+fn choose_sheet(name: &str, workbook: &mut Workbook, options: &ReadOptions) -> Result<Sample> {
     let sheets = workbook.sheets();
     let remedy = || {
         let names = sheets.iter().map(|(sheet, _)| format!("`{sheet}`")).join(", ");
@@ -81,7 +85,7 @@ fn choose_sheet(input: &Input, options: &ReadOptions) -> Result<Sample> {
         let error = ErrorKind::NotFound.error(format!("{name} has no sheet `{wanted}`"));
         return Err(error.with_remedy(remedy()));
     }
-    let samples = candidates.iter().map(|(sheet, _)| Sample::of(&mut workbook, sheet, options));
+    let samples = candidates.iter().map(|(sheet, _)| Sample::of(workbook, sheet, options));
     let samples: Vec<_> = samples.flatten_ok().try_collect()?;
     let has_table = samples.iter().any(|sample| sample.header().filled() > 1);
     let best = samples.into_iter().min_by_key(|sample| Reverse(sample.header().matches(options)));
@@ -101,14 +105,31 @@ struct Sheet {
     /// Of the columns among each row's cells.
     positions: Vec<usize>,
     null_text: Option<String>,
+    kept: Option<Arc<Vec<Grid>>>,
 }
 
 impl Sheet {
-    fn emit_grids(&self, emit: &mut dyn FnMut(Grid) -> bool) -> Result<()> {
+    /// `None` if they are too large, or another sheet's are kept: a write can have many inputs open.
+    fn all_grids(&self, workbook: Workbook) -> Result<Option<Arc<Vec<Grid>>>> {
+        static KEPT: Mutex<Weak<Vec<Grid>>> = Mutex::new(Weak::new());
+        if parallel::lock(&KEPT).strong_count() > 0 {
+            return Ok(None);
+        }
+        let (mut grids, mut bytes) = (Vec::new(), 0);
+        self.emit_grids(workbook, &mut |grid| {
+            bytes += grid.text.len() + size_of_val(grid.spans.as_slice());
+            grids.push(grid);
+            bytes <= KEPT_BYTES
+        })?;
+        let grids = (bytes <= KEPT_BYTES).then(|| Arc::new(grids));
+        Ok(grids.inspect(|own| *parallel::lock(&KEPT) = Arc::downgrade(own)))
+    }
+
+    fn emit_grids(&self, mut workbook: Workbook, emit: &mut dyn FnMut(Grid) -> bool) -> Result<()> {
         let empty = || Grid::new(self.positions.len(), 0, 0.0);
         let most_rows = rows_per_chunk(self.positions.len() * VALUE_BYTES);
         let mut grid = empty();
-        Workbook::open(&self.input)?.visit(&self.sheet, self.first_row, |row| {
+        workbook.visit(&self.sheet, self.first_row, |row| {
             self.add_row(&mut grid, &row);
             let has_room = grid.marks.len() < most_rows && grid.text.len() < GRID_BYTES;
             has_room || emit(std::mem::replace(&mut grid, empty()))
@@ -149,8 +170,14 @@ impl Table for Sheet {
     }
 
     fn grids(&self) -> Result<Tasks<'_, Grid>> {
+        if let Some(kept) = &self.kept {
+            return Ok(Box::new(
+                kept.iter().map(|grid| -> Task<_> { Box::new(|| Ok(grid.clone())) }),
+            ));
+        }
         let sheet = self.clone();
-        Ok(tasks::counted(tasks::in_sequence(pulled(move |emit| sheet.emit_grids(emit)))))
+        let grids = pulled(move |emit| sheet.emit_grids(Workbook::open(&sheet.input)?, emit));
+        Ok(tasks::counted(tasks::in_sequence(grids)))
     }
 
     fn place(&self, mark: u64) -> String {
