@@ -191,9 +191,48 @@ def test_errors_have_postgresqls_codes(lake):
         ("23502", "insert into t values (null, 'x')"),
         ("23505", "update t set id = 1 where id = 2"),
         ("42P07", "create table t (id int)"),
+        ("42P16", "create table u (a int primary key, b int primary key)"),
         ("0A000", "create index on t (v)"),
         ("0A000", "set timezone = 'Asia/Tokyo'"),
     ]:
         with refused(code):
             client.execute(command)
     assert rows(client) == "1,a 2,b 3,c"
+
+
+@pytest.mark.parametrize("placeholder", ["%t", "%b"])
+def test_a_numeric_parameter_is_a_decimal_however_it_is_written(lake, placeholder):
+    client = lake.serve().client()
+    for divisor in map(Decimal, ["2", "-2.0", "2E+3", "1E-7", "-2.5E-1", "12.5E+1"]):
+        query = f"select 7 / {placeholder}, {placeholder} from t where id = {placeholder}"
+        found = client.execute(query, [divisor, divisor, Decimal(1)]).fetchall()
+        assert found == [(7 / divisor, divisor)]
+
+
+def test_a_parameter_has_the_type_that_it_is_cast_to(lake):
+    connection = lake.serve().client().pgconn
+    connection.prepare(b"s", b"select $1::numeric from t where id = any($2::bigint[])")
+    described = connection.describe_prepared(b"s")
+    assert [described.param_type(at) for at in (0, 1)] == [1700, 1016]
+
+
+def test_rows_are_ordered_by_the_names_that_they_show(lake):
+    client = lake.serve().client()
+    query = "select id / 2, count(*) from t group by 1 order by count desc"
+    assert client.execute(query).fetchall() == [(1, 2), (0, 1)]
+    twice = client.execute('select 1 as "Total", 2 as "Total" order by total')
+    assert [own.name for own in twice.description] == ["Total", "Total"]
+
+
+def test_a_cursor_goes_with_the_work_that_it_has_seen(lake):
+    client = lake.serve().client()
+    declare = "declare {} cursor with hold for select id from t order by id desc"
+    client.execute(declare.format("kept"))
+    client.execute(f"begin; insert into t values (9, 'x'); {declare.format('undone')}; rollback")
+    client.execute(f"begin; {declare.format('early')}; savepoint s; {declare.format('late')}")
+    client.execute("rollback to s; declare plain cursor for select 1; commit; begin")
+    client.execute("declare plain cursor for select 2; commit")
+    assert [rows(client, f"fetch {name}") for name in ("kept", "early")] == ["3", "3"]
+    for name in ("undone", "late", "plain"):
+        with refused("34000"):
+            client.execute(f"fetch {name}")

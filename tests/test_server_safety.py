@@ -141,6 +141,7 @@ def test_each_limit_has_its_error(lake):
         f"array_agg(value) from {ENDLESS}",
         "range(100000000)",
         "repeat(v, 100000000) from t",
+        "repeat(repeat('x', 9999 * (value = 1)::int), 9999 * (value = 1)::int) from range(4000)",
         "lpad('', 100000000)",
         "array_repeat(1, 100000000)",
         "generate_series('2027-01-01'::timestamp, '2028-01-01'::timestamp, interval '1 second')",
@@ -148,7 +149,11 @@ def test_each_limit_has_its_error(lake):
         with refused("53200"):
             client.execute(f"select {large}")
     assert rows(client, "select repeat(v, 2), range(1, 6, 2) from t where id = 1") == "aa,[1, 3, 5]"
-    for deep in ["(" * 20_000 + "1" + ")" * 20_000, "1" + "+1" * 20_000]:
+    for deep in [
+        "(" * 20_000 + "1" + ")" * 20_000,
+        "1" + "+1" * 20_000,
+        "null::int" + "[]" * 200_000,
+    ]:
         with refused("54001"):
             client.execute(f"select {deep}")
     with pytest.raises(psycopg.OperationalError, match="longer than the limit"):

@@ -19,7 +19,7 @@ pub use engine::Threads;
 pub use query::{Answer, Query, Statement};
 pub use scope::{Interrupt, Relation, Scope};
 pub use table::Reader;
-pub use text::{Spellings, Words};
+pub use text::{Spellings, Words, require_shallow, unsupported};
 pub use transform::{Leader, Lookup, Transform};
 
 /// Starts the names of the columns and tables that users do not see.

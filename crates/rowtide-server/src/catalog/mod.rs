@@ -35,6 +35,11 @@ pub(crate) fn has(name: &str) -> bool {
     tables::named(name).is_some()
 }
 
+/// The oid of the type that SQL's text stands for.
+pub(crate) fn type_named(text: &str) -> Option<u32> {
+    types::named(text).map(|own| own.oid)
+}
+
 impl Catalog {
     pub(crate) fn new(identity: &Identity) -> Self {
         let facts = Arc::new(Mutex::new(Facts::new(identity)));

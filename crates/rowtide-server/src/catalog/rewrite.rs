@@ -161,7 +161,8 @@ fn plain_type(data_type: &mut DataType) {
                 if name.0.len() == 2
                     && let Some(known) = types::named(own) =>
             {
-                let plain = syntax::parse(&known.spelled(-1), |parser| parser.parse_data_type());
+                let plain =
+                    crate::sql::own_words(&known.spelled(-1), |parser| parser.parse_data_type());
                 plain.into_iter().for_each(|own| *data_type = own);
             }
             _ => {}

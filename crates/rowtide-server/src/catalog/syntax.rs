@@ -6,25 +6,13 @@ use datafusion::sql::sqlparser::ast::{
     Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, ObjectName, SelectItem, Value,
     visit_expressions, visit_expressions_mut,
 };
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use rowtide_core::{Context, ErrorKind, Result};
+use rowtide_core::{ErrorKind, Result};
 
 use super::tables::{self, CATALOG, Table};
+use crate::sql::own_words;
 
 /// Of a part that a template repeats. Nested calls would otherwise double a statement at each level.
 const MOST_REPEATED: usize = 200;
-
-/// Only for our own words. A client's never pass through text again.
-pub(super) fn parse<T>(
-    text: &str,
-    read: impl FnOnce(&mut Parser) -> Result<T, ParserError>,
-) -> Result<T> {
-    Parser::new(&GenericDialect)
-        .try_with_sql(text)
-        .and_then(|mut parser| read(&mut parser))
-        .context(ErrorKind::Internal, || format!("cannot read `{text}`"))
-}
 
 /// An expression of ours, with `parts` in the places of `$1`, `$2` and so on.
 pub(super) fn fill(template: &str, parts: &[&Expr]) -> Result<Expr> {
@@ -40,7 +28,7 @@ pub(super) fn fill(template: &str, parts: &[&Expr]) -> Result<Expr> {
             return Err(ErrorKind::Refused.error(why).with_code("54001"));
         }
     }
-    let mut whole = parse(template, |parser| parser.parse_expr())?;
+    let mut whole = own_words(template, |parser| parser.parse_expr())?;
     let _ = visit_expressions_mut(&mut whole, |own| {
         if let Expr::Value(value) = own
             && let Value::Placeholder(name) = &value.value

@@ -57,8 +57,9 @@ pub(super) fn of(oid: u32) -> Option<&'static Type> {
 /// The one that SQL's text stands for, such as `numeric(10, 2)[]`.
 pub(super) fn named(text: &str) -> Option<&'static Type> {
     let text = text.trim().to_lowercase().replace('"', "");
-    if let Some(item) = text.strip_suffix("[]") {
-        return named(item).and_then(|own| if own.array == 0 { Some(own) } else { of(own.array) });
+    if text.ends_with("[]") {
+        return named(text.trim_end_matches(['[', ']', ' ']))
+            .and_then(|own| if own.array == 0 { Some(own) } else { of(own.array) });
     }
     let outside_brackets = text.strip_prefix("pg_catalog.").unwrap_or(&text).split(['(', ')']);
     let name = outside_brackets.step_by(2).flat_map(str::split_whitespace).join(" ");

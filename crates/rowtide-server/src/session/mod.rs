@@ -18,8 +18,8 @@ use rowtide_sql::{Edit, Interrupt, Query, Relation, Scope, Statement, Threads};
 
 pub(crate) use self::settings::{REPORTED, Settings};
 pub(crate) use self::tables::{Listed, PRIVATE};
-pub(crate) use self::transaction::Status;
 use self::transaction::Transaction;
+pub(crate) use self::transaction::{Ending, Status};
 use self::work::{Private, Work};
 use crate::Shared;
 use crate::catalog::Catalog;
@@ -47,6 +47,10 @@ pub(crate) struct Session<'a> {
     catalog: Catalog,
     holdings: Holdings,
     transaction: Option<Transaction>,
+    /// Counts the starts of transactions, and savepoints.
+    pub(crate) moment: u64,
+    /// Until the connection has closed the cursors that go with it.
+    pub(crate) ending: Option<Ending>,
 }
 
 /// The tables that only this client sees.
@@ -76,6 +80,8 @@ impl<'a> Session<'a> {
             catalog,
             holdings,
             transaction: None,
+            moment: 0,
+            ending: None,
         }
     }
 

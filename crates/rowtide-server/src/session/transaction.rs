@@ -23,6 +23,14 @@ pub(crate) enum Status {
     Failed,
 }
 
+/// What has become of a transaction's work.
+#[derive(Clone, Copy)]
+pub(crate) enum Ending {
+    Committed,
+    /// All since this [`Session::moment`].
+    Undone(u64),
+}
+
 pub(super) struct Transaction {
     status: Status,
     is_read_only: bool,
@@ -35,6 +43,7 @@ pub(super) struct Transaction {
 
 struct Savepoint {
     name: Option<String>,
+    moment: u64,
     holdings: Holdings,
     versions: Vec<(Table, Version)>,
 }
@@ -98,16 +107,21 @@ impl Session<'_> {
         }
     }
 
-    fn savepoint(&self, name: Option<String>) -> Result<Savepoint> {
+    fn savepoint(&mut self, name: Option<String>) -> Result<Savepoint> {
+        self.moment += 1;
         let tables =
             self.holdings.private.values().chain(self.holdings.work.iter().map(|own| &own.copy));
         let versions = tables
             .map(|own| Ok((own.table.clone(), own.table.version(At::Newest)?)))
             .collect::<Result<_>>()?;
-        Ok(Savepoint { name, holdings: self.holdings.clone(), versions })
+        Ok(Savepoint { name, moment: self.moment, holdings: self.holdings.clone(), versions })
     }
 
-    fn go_back_to(&mut self, Savepoint { holdings, versions, .. }: &Savepoint) -> Result<()> {
+    fn go_back_to(
+        &mut self,
+        Savepoint { moment, holdings, versions, .. }: &Savepoint,
+    ) -> Result<()> {
+        self.ending = Some(Ending::Undone(*moment));
         self.holdings = holdings.clone();
         versions
             .iter()
@@ -152,7 +166,7 @@ impl Session<'_> {
             return self.roll_back().and(Err(error));
         }
         self.settings.reset(true);
-        self.transaction = None;
+        (self.transaction, self.ending) = (None, Some(Ending::Committed));
         Ok(())
     }
 

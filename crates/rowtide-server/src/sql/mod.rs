@@ -11,7 +11,7 @@ use rowtide_core::Result;
 use rowtide_sql::{Spellings, Statement};
 
 pub(crate) use self::names::shown_name;
-pub(crate) use self::parse::script;
+pub(crate) use self::parse::{own_words, script};
 use crate::copy::CopyFormat;
 
 #[derive(Clone)]

@@ -15,6 +15,7 @@ use rowtide_db::postgres::values::{
 };
 
 use super::Sql;
+use crate::catalog::type_named;
 
 const OID: u32 = 26;
 const JSONB: u32 = 3802;
@@ -53,6 +54,14 @@ impl Sql {
     ) -> Result<Vec<u32>> {
         let (mut sql, mut lists, mut all) = (self.clone(), BTreeSet::new(), given.to_vec());
         all.resize(given.len().max(self.parameter_count()), 0);
+        let _ = visit_expressions(&*self.syntax, |own| {
+            if let Expr::Cast { expr, data_type, .. } = own
+                && let Some(at) = number_of(expr).filter(|&at| all[at] == 0)
+            {
+                all[at] = type_named(&data_type.to_string()).unwrap_or(0);
+            }
+            ControlFlow::<()>::Continue(())
+        });
         if !all.contains(&0) {
             return Ok(all);
         }
@@ -88,27 +97,21 @@ impl Sql {
                 *own = value.clone();
             }
             // As a list, they can be looked up in an index.
-            rewrite_membership(own, |left, right, negated| match right {
-                Expr::Array(own) if own.elem.is_empty() => {
-                    Some(Expr::value(Value::Boolean(negated)))
-                }
-                Expr::Array(own) => Some(Expr::InList {
-                    expr: Box::new(left.clone()),
-                    list: own.elem.clone(),
-                    negated,
-                }),
-                Expr::Value(own) if let Value::SingleQuotedString(text) = &own.value => {
-                    let list = items(text)?
-                        .iter()
-                        .map(|own| literal(own.as_deref(), 0).ok())
-                        .collect::<Option<Vec<_>>>()?;
-                    Some(if list.is_empty() {
-                        Expr::value(Value::Boolean(negated))
-                    } else {
-                        Expr::InList { expr: Box::new(left.clone()), list, negated }
-                    })
-                }
-                _ => None,
+            rewrite_membership(own, |left, right, negated| {
+                let list = match right {
+                    Expr::Array(own) => own.elem.clone(),
+                    Expr::Value(own) if let Value::SingleQuotedString(text) = &own.value => {
+                        items(text)?
+                            .iter()
+                            .map(|own| literal(own.as_deref(), 0).ok())
+                            .collect::<Option<_>>()?
+                    }
+                    _ => return None,
+                };
+                Some(match list.is_empty() {
+                    true => Expr::value(Value::Boolean(negated)),
+                    false => Expr::InList { expr: Box::new(left.clone()), list, negated },
+                })
             });
             ControlFlow::<()>::Continue(())
         });
@@ -168,10 +171,6 @@ fn literal(text: Option<&str>, oid: u32) -> Result<Expr> {
             sql_type(oid).map_or(Expr::value(Value::Null), |own| cast(Value::Null, own))
         });
     };
-    let is_plain_number = || {
-        let digits = text.strip_prefix('-').unwrap_or(text).replacen('.', "", 1);
-        !digits.is_empty() && digits.bytes().all(|own| own.is_ascii_digit())
-    };
     Ok(match sql_type(oid) {
         Some(ast::DataType::Bytea) => {
             let digits = text
@@ -180,15 +179,35 @@ fn literal(text: Option<&str>, oid: u32) -> Result<Expr> {
                 .ok_or_else(|| invalid(oid))?;
             Expr::value(Value::HexStringLiteral(digits.into()))
         }
-        // A cast would round it.
-        Some(ast::DataType::Numeric(_)) if is_plain_number() => {
-            Expr::value(Value::Number(text.into(), false))
-        }
+        Some(ast::DataType::Numeric(_)) if let Some(number) = exact_number(text) => number,
         None | Some(ast::DataType::Numeric(_)) => {
             Expr::value(Value::SingleQuotedString(text.into()))
         }
         Some(own) => cast(Value::SingleQuotedString(text.into()), own),
     })
+}
+
+/// A decimal with just the digits of this text, so that it neither rounds nor divides as a whole number.
+fn exact_number(text: &str) -> Option<Expr> {
+    let (sign, text) = text.strip_prefix('-').map_or(("", text), |own| ("-", own));
+    let (digits, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    let (digits, places) = (
+        format!("{whole}{fraction}"),
+        fraction.len() as i64 - i64::from(exponent.parse::<i8>().ok()?),
+    );
+    if digits.is_empty() || !digits.bytes().all(|own| own.is_ascii_digit()) {
+        return None;
+    }
+    let width = places.unsigned_abs() as usize;
+    if places > 0 {
+        let digits = format!("{digits:0>width$}");
+        let (whole, fraction) = digits.split_at(digits.len() - width);
+        return Some(Expr::value(Value::Number(format!("{sign}0{whole}.{fraction}"), false)));
+    }
+    let number = Value::Number(format!("{sign}{digits}{}", "0".repeat(width)), false);
+    let precision = ExactNumberInfo::PrecisionAndScale((digits.len() + width) as u64, 0);
+    Some(cast(number, ast::DataType::Decimal(precision)))
 }
 
 /// One parameter as a client has sent it.

@@ -2,12 +2,13 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{self, Expr, SetExpr, Visit, Visitor};
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use itertools::Itertools;
-use rowtide_core::{Error, ErrorKind, Result};
-use rowtide_sql::{Spellings, Words};
+use rowtide_core::{Context, Error, ErrorKind, Result};
+use rowtide_sql::{Spellings, Words, require_shallow};
 
 use super::names::name_columns;
 use super::{Command, Modes, Replacing, Sql};
@@ -23,7 +24,9 @@ pub(crate) fn script(text: &str) -> Result<Vec<Command>> {
 fn command(words: Words) -> Result<Command> {
     let tokens = words.signs().count();
     if tokens > MOST_TOKENS {
-        return Err(too_complex(&format!("has more than {MOST_TOKENS} words and signs"))
+        return Err(ErrorKind::Refused
+            .error(format!("the statement has more than {MOST_TOKENS} words and signs"))
+            .with_code("54001")
             .with_remedy("send many rows with COPY"));
     }
     let mut command =
@@ -38,41 +41,25 @@ fn command(words: Words) -> Result<Command> {
             }
         })??;
     if let Some(sql) = command.sql() {
-        if tokens > DEEPEST && sql.syntax.visit(&mut Depth(0)).is_break() {
-            return Err(too_complex(&format!("is more than {DEEPEST} levels deep")));
+        if tokens > DEEPEST {
+            require_shallow(&sql.syntax, DEEPEST)?;
         }
         if let ast::Statement::Query(query) = &mut *sql.syntax {
-            name_columns(&mut query.body);
+            name_columns(query, &sql.spellings);
         }
     }
     Ok(command)
 }
 
-fn too_complex(why: &str) -> Error {
-    ErrorKind::Refused.error(format!("the statement {why}")).with_code("54001")
-}
-
-struct Depth(usize);
-
-impl Visitor for Depth {
-    type Break = ();
-
-    fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<()> {
-        let sets = std::iter::successors(Some(&*query.body), |own| {
-            if let SetExpr::SetOperation { left, .. } = own { Some(left) } else { None }
-        });
-        if sets.count() > DEEPEST { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    }
-
-    fn pre_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
-        self.0 += 1;
-        if self.0 > DEEPEST { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    }
-
-    fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
-        self.0 -= 1;
-        ControlFlow::Continue(())
-    }
+/// Only for our own words. A client's never pass through text again.
+pub(crate) fn own_words<T>(
+    text: &str,
+    read: impl FnOnce(&mut Parser) -> Result<T, ParserError>,
+) -> Result<T> {
+    Parser::new(&GenericDialect)
+        .try_with_sql(text)
+        .and_then(|mut parser| read(&mut parser))
+        .context(ErrorKind::Internal, || format!("cannot read `{text}`"))
 }
 
 pub(super) enum Fault {
@@ -95,7 +82,7 @@ impl From<Error> for Fault {
 pub(super) type Read<T> = Result<T, Fault>;
 
 pub(super) fn unsupported<T>(what: &str) -> Read<T> {
-    Err(ErrorKind::Unsupported.error(format!("{what} is not supported")).into())
+    Err(rowtide_sql::unsupported(what).into())
 }
 
 pub(super) struct Reader<'a, 'p> {
@@ -273,9 +260,7 @@ impl Reader<'_, '_> {
     }
 
     pub(super) fn template(text: &str) -> Read<ast::Statement> {
-        Ok(Parser::new(&datafusion::sql::sqlparser::dialect::GenericDialect)
-            .try_with_sql(text)?
-            .parse_statement()?)
+        Ok(own_words(text, |parser| parser.parse_statement())?)
     }
 
     fn modes(&mut self) -> Read<Modes> {

@@ -3,6 +3,7 @@
 use datafusion::sql::sqlparser::ast::{self, CastKind, Expr, Ident, SelectItem, SetExpr, Value};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use rowtide_core::names::fold;
+use rowtide_core::{ErrorKind, Result};
 
 use super::parse::{Read, Reader, unsupported};
 use super::{Command, Content, Create, Sql};
@@ -19,6 +20,16 @@ fn selecting(mut sql: Sql, items: Vec<SelectItem>) -> Sql {
     sql
 }
 
+fn set_key(key: &mut Vec<String>, columns: Vec<String>) -> Result<()> {
+    match std::mem::replace(key, columns).is_empty() {
+        true => Ok(()),
+        false => Err(ErrorKind::Usage
+            .error("a table can have only one PRIMARY KEY")
+            .with_remedy("for a key of several columns, write PRIMARY KEY (a, b) after the columns")
+            .with_code("42P16")),
+    }
+}
+
 impl Reader<'_, '_> {
     pub(super) fn create(&mut self) -> Read<Command> {
         self.has_any(&["local", "global"]);
@@ -31,7 +42,7 @@ impl Reader<'_, '_> {
             (Vec::new(), None, Vec::new(), Vec::new());
         self.bracketed(|own| {
             if own.has("primary key") {
-                key = own.bracketed(Self::word)?;
+                set_key(&mut key, own.bracketed(Self::word)?)?;
             } else if own.has("like") {
                 like = Some(own.name()?);
                 own.has("including all");
@@ -40,7 +51,7 @@ impl Reader<'_, '_> {
                     (own.word()?, own.parser.parse_data_type()?, true);
                 while !matches!(own.parser.peek_token().token, Token::Comma | Token::RParen) {
                     if own.has("primary key") {
-                        key = vec![name.clone()];
+                        set_key(&mut key, vec![name.clone()])?;
                     } else if own.has("not null") {
                         is_nullable = false;
                     } else if !own.has("null") {

@@ -125,7 +125,15 @@ impl Connection<'_> {
             }
             Command::Declare { name, outlasts_commit, query } => {
                 let stage = Stage::Running(self.session.rows(query)?);
-                self.portals.insert(name, Portal { stage, formats: Vec::new(), outlasts_commit });
+                self.portals.insert(
+                    name,
+                    Portal {
+                        stage,
+                        formats: Vec::new(),
+                        outlasts_commit,
+                        moment: self.session.moment,
+                    },
+                );
                 "DECLARE CURSOR".into()
             }
             Command::Fetch { name, count } => {
@@ -160,6 +168,7 @@ impl Connection<'_> {
                 }
             }
         };
+        self.close_ended_portals();
         self.complete(tag).map(|()| None)
     }
 

@@ -39,6 +39,8 @@ pub(super) struct Portal {
     pub(super) stage: Stage,
     pub(super) formats: Vec<i16>,
     pub(super) outlasts_commit: bool,
+    /// The session's, when it was opened.
+    pub(super) moment: u64,
 }
 
 pub(super) enum Stage {
@@ -147,6 +149,7 @@ impl Connection<'_> {
                 stage: Stage::Bound(command, prepared),
                 formats: result_column_format_codes,
                 outlasts_commit: false,
+                moment: self.session.moment,
             },
         );
         self.socket.send(Out::BindComplete(BindComplete::new()))

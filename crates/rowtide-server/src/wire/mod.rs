@@ -20,7 +20,7 @@ use rowtide_core::Result;
 use self::extended::{Portal, Prepared};
 pub(crate) use self::socket::tls_config;
 use self::socket::{Socket, violation};
-use crate::session::{Session, Status};
+use crate::session::{Ending, Session, Status};
 use crate::{ServeOptions, Shared, sql};
 
 struct Connection<'a> {
@@ -96,9 +96,18 @@ impl Connection<'_> {
             Status::Open => TransactionStatus::Transaction,
             Status::Failed => TransactionStatus::Error,
         };
+        self.close_ended_portals();
         self.portals.retain(|_, own| own.outlasts_commit || status != TransactionStatus::Idle);
         self.socket.send(Out::ReadyForQuery(ReadyForQuery::new(status)))?;
         self.socket.flush()
+    }
+
+    fn close_ended_portals(&mut self) {
+        match self.session.ending.take() {
+            Some(Ending::Committed) => self.portals.retain(|_, own| own.outlasts_commit),
+            Some(Ending::Undone(since)) => self.portals.retain(|_, own| own.moment < since),
+            None => {}
+        }
     }
 
     fn script(&mut self, text: &str) -> Result<()> {

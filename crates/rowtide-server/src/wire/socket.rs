@@ -40,7 +40,7 @@ pub(super) struct Socket {
     pub(super) context: DecodeContext,
     received: BytesMut,
     scratch: Vec<u8>,
-    pub(super) unsent: Vec<u8>,
+    unsent: Vec<u8>,
     longest_message: usize,
     patience: Option<Duration>,
     /// Set by a fault after which no message can be trusted.

@@ -9,11 +9,11 @@ use datafusion::sql::sqlparser::ast::{
     UpdateTableFromKind, Value, VisitMut, VisitorMut,
 };
 use itertools::Itertools;
-use rowtide_core::{Error, ErrorKind, Result};
+use rowtide_core::{ErrorKind, Result};
 
 use super::{Action, Change, Edit, ROW_ID, TARGET, Values, Work, insert};
 use crate::Condition;
-use crate::text::{self, Spellings};
+use crate::text::{self, Spellings, unsupported, without};
 
 /// True in each row that the source of a MERGE has.
 const IN_SOURCE: &str = "__rowtide_source";
@@ -81,18 +81,6 @@ fn parts(name: &ObjectName) -> impl DoubleEndedIterator<Item = &Ident> {
 
 fn last_part(name: &ObjectName) -> String {
     parts(name).next_back().map(|part| part.value.clone()).unwrap_or_default()
-}
-
-fn unsupported(what: &str) -> Error {
-    ErrorKind::Unsupported.error(format!("{what} is not supported"))
-}
-
-/// Refuses the first of these clauses that a statement has.
-fn without(clauses: &[(&str, bool)]) -> Result<()> {
-    clauses
-        .iter()
-        .find(|(_, is_there)| *is_there)
-        .map_or(Ok(()), |(name, _)| Err(unsupported(name)))
 }
 
 fn always() -> Expr {

@@ -48,13 +48,17 @@ fn numbers(values: &ArrayRef) -> Result<Vec<f64>> {
         .collect())
 }
 
-/// The bytes of an average value.
-fn width(values: &ArrayRef) -> Result<f64> {
-    let bytes = match values.as_string_view_opt() {
-        Some(texts) => texts.lengths().map(|own| own as usize).sum(),
-        None => values.to_data().get_slice_memory_size()?,
-    };
-    Ok(bytes as f64 / values.len().max(1) as f64)
+/// The bytes of each value. Those of a nested type are their average.
+fn widths(values: &ArrayRef) -> Result<Vec<f64>> {
+    if values.data_type().is_string() {
+        return Ok(cast(values, &DataType::Utf8View)?
+            .as_string_view()
+            .lengths()
+            .map(f64::from)
+            .collect());
+    }
+    let bytes = values.to_data().get_slice_memory_size()? as f64;
+    Ok(vec![bytes / values.len() as f64; values.len()])
 }
 
 impl Bounded {
@@ -63,7 +67,11 @@ impl Bounded {
             counts.into_iter().filter(|own| own.is_finite() && *own > 0.0).sum::<f64>()
         };
         Ok(match (self.function.name(), arguments) {
-            ("repeat" | "array_repeat", [value, count]) => width(value)? * sum(numbers(count)?),
+            ("repeat" | "array_repeat", [value, count]) => sum(widths(value)?
+                .into_iter()
+                .zip(numbers(count)?)
+                .map(|(bytes, times)| bytes * times)
+                .collect()),
             ("range" | "generate_series", [start, end, step @ ..]) => {
                 let spans =
                     numbers(end)?.into_iter().zip(numbers(start)?).map(|(end, start)| end - start);

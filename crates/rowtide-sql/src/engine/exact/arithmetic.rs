@@ -36,7 +36,7 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Expr {
         (Float64, Expr::ScalarFunction(mut call))
             if ["floor", "ceil"].contains(&call.name()) && type_of(&call.args[0]).is_integer() =>
         {
-            call.args.swap_remove(0)
+            cast(call.args.swap_remove(0), Decimal128(20, 0))
         }
         (own, Expr::Negative(value)) if own.is_integer() => checked(lit(0), Minus, *value, own),
         (own, Expr::BinaryExpr(BinaryExpr { left, op, right })) => {

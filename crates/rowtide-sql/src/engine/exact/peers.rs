@@ -10,7 +10,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::expr::{InSubquery, SetComparison};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, Projection,
-    Union, Volatility, cast, create_udf,
+    Union, Volatility, cast, create_udf, lit,
 };
 use itertools::Itertools;
 
@@ -43,9 +43,15 @@ fn among(value: Expr, own: &DataType, all: &[DataType], meeting: Meeting) -> Exp
         {
             cast(value, Decimal256(76, 38))
         }
+        _ if all.iter().any(DataType::is_binary) => bytes_in_hex(&value).map_or(value, lit),
         _ => value,
     };
     if own.is_floating() && meeting == Meeting::Compared { comparable(value, own) } else { value }
+}
+
+/// Those of a text such as `\x00ff`.
+fn bytes_in_hex(value: &Expr) -> Option<Vec<u8>> {
+    hex::decode(value.as_literal()?.try_as_str()??.strip_prefix("\\x")?).ok()
 }
 
 /// Arrow tells NaNs and zeros apart by their bits, and puts some NaNs below all numbers.

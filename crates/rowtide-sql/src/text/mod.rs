@@ -1,6 +1,10 @@
 //! Parses SQL. As everywhere in Rowtide, the case of a name does not matter, also in quotes.
 
+mod depth;
+mod dialect;
+
 use std::collections::HashMap;
+use std::ops::ControlFlow;
 use std::sync::LazyLock;
 
 use datafusion::common::TableReference;
@@ -9,7 +13,7 @@ use datafusion::sql::resolve::resolve_table_references;
 use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
     CaseWhen, Expr, Ident, ObjectName, Query, SelectItem, SetExpr, Statement, TableAlias,
-    TableFactor, TableWithJoins,
+    TableFactor, TableWithJoins, Visit, Visitor,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
@@ -19,7 +23,11 @@ use itertools::Itertools;
 use rowtide_core::names::fold;
 use rowtide_core::{Error, ErrorKind, Layout, Result};
 
+pub use self::depth::require_shallow;
 use crate::engine::explain;
+
+/// What a thread's usual stack has room for.
+const DEEPEST: usize = 2000;
 
 /// The planner sees all names folded. This gives them back as people wrote them.
 #[derive(Debug, Clone, Default)]
@@ -67,7 +75,7 @@ fn unreadable(error: ParserError) -> Error {
 
 impl Words {
     fn of(sql: &str) -> Result<Self> {
-        Tokenizer::new(&GenericDialect, sql)
+        Tokenizer::new(&dialect::WithoutHints, sql)
             .tokenize_with_location()
             .map(Self)
             .map_err(|error| unreadable(error.into()))
@@ -97,6 +105,7 @@ impl Words {
         spellings: &mut Spellings,
         parse: impl FnOnce(&mut Parser, &Spellings) -> Result<T, ParserError>,
     ) -> Result<T> {
+        depth::require_few_brackets(self.signs())?;
         for (before, own, after) in self.signs().chain([&Token::EOF]).tuple_windows() {
             // Before a bracket, it is a type.
             if let (Token::Word(before), Token::Word(alias)) = (before, own)
@@ -127,12 +136,13 @@ impl Words {
     }
 }
 
-pub(crate) fn parse<T>(
+pub(crate) fn parse<T: Visit>(
     sql: &str,
     spellings: &mut Spellings,
     parse: impl FnOnce(&mut Parser) -> Result<T, ParserError>,
 ) -> Result<T> {
-    Words::of(sql)?.parse(spellings, |parser, _| parse(parser))
+    let parsed = Words::of(sql)?.parse(spellings, |parser, _| parse(parser))?;
+    require_shallow(&parsed, DEEPEST).map(|()| parsed)
 }
 
 /// A number with an exponent is a float, as in standard SQL. Other numbers are exact.
@@ -155,13 +165,55 @@ pub(crate) fn tables(
     statement: &Statement,
     spellings: &Spellings,
 ) -> Result<Vec<(TableReference, String)>> {
+    let mut uses = Uses::default();
+    let _ = statement.visit(&mut uses);
     let statement = datafusion::sql::parser::Statement::Statement(Box::new(statement.clone()));
     let (mut tables, _) = resolve_table_references(&statement, true).map_err(explain)?;
     let functions = all_default_table_functions();
-    tables.retain(|own| functions.iter().all(|function| function.name() != own.table()));
+    let is_function = |name: &str| functions.iter().any(|own| own.name() == name);
+    tables.retain(|own| !is_function(own.table()) || uses.0.get(own.table()) != Some(&0));
     let written =
         |own: &TableReference| own.to_vec().iter().map(|part| spellings.word(part)).join(".");
     Ok(tables.into_iter().map(|own| (own.clone(), written(&own))).collect())
+}
+
+/// For the last part of each relation's name, how often it stands without arguments.
+#[derive(Default)]
+struct Uses(HashMap<String, isize>);
+
+impl Uses {
+    fn count(&mut self, name: &ObjectName, times: isize) -> ControlFlow<()> {
+        if let Some(last) = name.0.last().and_then(|own| own.as_ident()) {
+            *self.0.entry(last.value.clone()).or_default() += times;
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+impl Visitor for Uses {
+    type Break = ();
+
+    fn pre_visit_relation(&mut self, name: &ObjectName) -> ControlFlow<()> {
+        self.count(name, 1)
+    }
+
+    fn pre_visit_table_factor(&mut self, table: &TableFactor) -> ControlFlow<()> {
+        match table {
+            TableFactor::Table { name, args: Some(_), .. } => self.count(name, -1),
+            _ => ControlFlow::Continue(()),
+        }
+    }
+}
+
+/// The refusal of a clause or a statement.
+pub fn unsupported(what: &str) -> Error {
+    ErrorKind::Unsupported.error(format!("{what} is not supported"))
+}
+
+/// Refuses the first of these clauses that a statement has.
+pub(crate) fn without(clauses: &[(&str, bool)]) -> Result<()> {
+    let first = clauses.iter().find(|(_, is_there)| *is_there);
+    first.map_or(Ok(()), |(name, _)| Err(unsupported(name)))
 }
 
 pub(crate) fn name(text: &str) -> Ident {
