@@ -368,6 +368,20 @@ def test_a_label_is_renamed_within_another_type(mirror, kind, value):
     assert mirror("alter type e rename value 'a' to 'b'")["t"]["updated"] == 1
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        """alter type e rename value 'a' to 'x'; alter type e rename value 'b' to 'a';
+        alter type e rename value 'x' to 'b'""",
+        "alter type c add attribute n int",
+    ],
+)
+def test_a_type_spells_its_values_anew(mirror, change):
+    mirror("""create type e as enum ('a', 'b'); create type c as (member e);
+        create table t (id int primary key, v c); insert into t values (1, '(a)')""")
+    assert mirror(change)["t"]["updated"] == 1
+
+
 def test_a_change_that_does_not_fit_can_be_passed(rowtide, mirror, database):
     mirror("create table t (id int primary key, a int[]); insert into t values (1, '{1}')")
     table = mirror.lake / "public.t"
@@ -400,6 +414,55 @@ def test_a_publication_that_loses_its_table_is_mended(mirror, database, pipeline
     database(f"alter publication {name} drop table t; insert into t values (2)")
     wait_for(lambda: mirror.is_true("public.t"))
     pipeline.stop(runner)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("set (publish = 'insert')", None),
+        ("set (publish = 'insert')", "set (publish = 'insert, update, delete, truncate')"),
+        ("set table t where (id > 1)", None),
+        ("drop table t", "add table t"),
+    ],
+)
+def test_what_an_altered_publication_left_out_is_made_up(mirror, database, before, after):
+    mirror("create table t (id int primary key); insert into t values (1), (2), (3)")
+    alter = f"alter publication {database('select pubname from pg_publication')}"
+    mirror(f"{alter} {before}; delete from t where id = 1; {f'{alter} {after}' if after else ''}")
+    mirror("delete from t where id = 2")
+    assert mirror.rows() == [(3,)] and mirror.operation() == "APPLY"
+
+
+@pytest.mark.parametrize(
+    "theirs",
+    [
+        "create publication theirs for table t",
+        "select pg_create_logical_replication_slot('theirs', 'pgoutput')",
+    ],
+)
+def test_another_programs_slot_is_left_alone(rowtide, mirror, database, theirs):
+    database(f"create table t (id int primary key); {theirs}")
+    for action in ("--once", "--teardown"):
+        refusal = rowtide.refusal(*mirror.command, "--slot=theirs", action)
+        assert "another program's" in refusal
+    database(refusal.splitlines()[-1])
+    mirror("insert into t values (1)", "--slot=theirs")
+
+
+def test_a_server_that_was_set_back_is_synced_with(rowtide, tmp_path):
+    with postgres.server() as server:
+        mirror = Mirror(rowtide, Database(server, "shop"))
+        mirror("create table t (id int primary key); insert into t values (1)")
+        server.stop("fast")
+        subprocess.run(["cp", "-a", server.data, tmp_path / "then"], check=True)
+        server.start()
+        mirror("insert into t select generate_series(2, 5000)")
+        server.stop("fast")
+        shutil.rmtree(server.data)
+        subprocess.run(["cp", "-a", tmp_path / "then", server.data], check=True)
+        server.start()
+        mirror("insert into t values (0)")
+        assert mirror.rows() == [(0,), (1,)]
 
 
 def test_a_generated_column_never_makes_the_sources_updates_fail(mirror, database, rowtide):

@@ -267,7 +267,8 @@ def test_a_database_from_a_backup_is_synced(replica):
 
 
 def test_another_replica_identity_stops_a_target_that_needs_old_rows(database, pipeline, replica):
-    sql = "create table t (id int primary key, code int); alter table t replica identity full"
+    sql = """create table t (id int primary key, code int unique);
+        alter table t replica identity full"""
     replica.follow(sql, "t", key="code")
     replica.catch_up("insert into t values (1, 1), (2, 2)", "t")
     runner = pipeline.start()
@@ -275,6 +276,25 @@ def test_another_replica_identity_stops_a_target_that_needs_old_rows(database, p
     database("alter table t replica identity default; update t set code = 5 where id = 1")
     assert runner.wait(120) == 2 and replica.rows("table t") == "1,1 2,2"
     replica.catch_up("alter table t replica identity full", "t")
+
+
+@pytest.mark.parametrize("code", ["int", "int unique deferrable"])
+def test_a_key_that_two_rows_can_have_at_once_is_refused(rowtide, pipeline, replica, code):
+    sql = f"create table t (id int primary key, code {code}); alter table t replica identity full"
+    replica.follow(sql, "t", key="code")
+    assert "unique index" in rowtide.refusal("run", pipeline.file, "--once")
+
+
+def test_no_cascade_comes_by_way_of_another_table(rowtide, database, pipeline, replica):
+    sql = "create table p (id int primary key); create table k (id int primary key)"
+    replica.follow(sql, "p", "k")
+    replica.catch_up("insert into p values (1); insert into k values (1)", "p", "k")
+    replica("""create table between_them (id int primary key references p on delete cascade);
+        insert into between_them values (1);
+        alter table k add foreign key (id) references between_them on delete cascade""")
+    database("delete from p")
+    assert "cascade" in rowtide.refusal("run", pipeline.file, "--once")
+    assert replica.rows("table k") == "1"
 
 
 def test_a_key_can_change_its_spelling(replica):

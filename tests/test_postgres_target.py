@@ -316,6 +316,14 @@ def test_two_spellings_of_a_key_are_refused(rowtide, database, adopted, kind, st
     assert database.rows("table t") == f"{other},2"
 
 
+@pytest.mark.parametrize("kind", ["d", "char(70000)", "bpchar"])
+def test_a_key_of_a_rare_type_finds_its_row(rowtide, database, adopted, kind):
+    table = adopted(f"""create type e as enum ('a'); create domain d as e;
+        create table t (id {kind} primary key, v int); insert into t values ('a', 1)""")
+    assert rowtide.apply("id,v a,2", table)["updated"] == 1
+    assert database.rows("select v from t") == "2"
+
+
 def test_a_sync_does_not_cascade_within_its_table(rowtide, database, adopted):
     table = adopted("""create table t (id int primary key, up int references t on delete cascade);
         insert into t values (1, null), (2, 1), (3, 2)""")

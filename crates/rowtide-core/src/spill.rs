@@ -15,6 +15,7 @@ use arrow::ipc::writer::StreamWriter;
 use rayon::prelude::*;
 
 use crate::batches::{cast_all, map_columns, size_of, without_views};
+use crate::source::CHUNK_BYTES;
 use crate::{Context, ErrorKind, Result};
 
 /// Writes to one file wait for each other, so threads spread over several.
@@ -75,6 +76,7 @@ pub struct Buckets {
 struct Bucket {
     spilled: Vec<Range<u64>>,
     held: Vec<RecordBatch>,
+    held_bytes: usize,
     rows: usize,
     bytes: usize,
 }
@@ -125,6 +127,7 @@ impl Buckets {
         let (bucket, bytes) = (&mut self.buckets[bucket], size_of(&rows));
         bucket.rows += rows.num_rows();
         bucket.bytes += bytes;
+        bucket.held_bytes += bytes;
         bucket.held.push(rows);
         self.pinned_bytes += bytes;
     }
@@ -140,10 +143,16 @@ impl Buckets {
         let compact = Arc::new(Schema::new(compact.collect::<Vec<_>>()));
         let holding = self.buckets.par_iter_mut().filter(|bucket| !bucket.held.is_empty());
         holding.try_for_each(|bucket| -> Result<()> {
-            let rows = concat_batches(&self.schema, &std::mem::take(&mut bucket.held))?;
-            let mut writer = StreamWriter::try_new(Vec::with_capacity(size_of(&rows)), &compact)?;
-            writer.write(&cast_all(&rows, &compact)?)?;
-            bucket.spilled.push(self.file.append(&writer.into_inner()?)?);
+            // In parts, since each is copied on its way.
+            let parts = std::mem::take(&mut bucket.held_bytes).div_ceil(CHUNK_BYTES).max(1);
+            let held = std::mem::take(&mut bucket.held);
+            for part in held.chunks(held.len().div_ceil(parts)) {
+                let rows = concat_batches(&self.schema, part)?;
+                let room = Vec::with_capacity(size_of(&rows));
+                let mut writer = StreamWriter::try_new(room, &compact)?;
+                writer.write(&cast_all(&rows, &compact)?)?;
+                bucket.spilled.push(self.file.append(&writer.into_inner()?)?);
+            }
             Ok(())
         })?;
         self.pinned_bytes = 0;

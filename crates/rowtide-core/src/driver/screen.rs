@@ -14,7 +14,7 @@ use super::{Write, workers};
 use crate::changes::ColumnSet;
 use crate::fingerprint::share_of;
 use crate::shape::with_stored;
-use crate::source::{Order, Reading, Timing};
+use crate::source::{Order, Reading, Task, Timing};
 use crate::target::{Found, RowId};
 use crate::{Changes, ErrorKind, Keys, Layout, Result, RowSet, batches, parallel, tasks};
 
@@ -184,9 +184,18 @@ impl Screen<'_> {
             };
             pool.iter().zip(&mut ends).map(part).collect()
         };
-        let ranges: Vec<_> = cuts.chain([None]).map(next_range).collect();
-        let ranges: Vec<Verdicts> =
-            ranges.par_iter().map(|parts| self.judge(pool, parts)).collect::<Result<_>>()?;
+        let all: Vec<_> = cuts.chain([None]).map(next_range).collect();
+        let judge = |parts: Vec<_>| -> Task<_> { Box::new(move || self.judge(pool, &parts)) };
+        let (mut tasks, mut ranges) = (all.into_iter().map(judge), Vec::new());
+        let mut add = |verdicts| {
+            ranges.push(verdicts);
+            Ok(())
+        };
+        // Not on rayon's threads: a lookup can wait for an index that needs them to be rebuilt.
+        match pool.len() {
+            1 => tasks.try_for_each(|task| add(task()?))?,
+            _ => parallel::in_order(parallel::cores(), Box::new(tasks), add)?,
+        }
 
         let mut changed = vec![Vec::new(); pool.len()];
         for &(batch, row) in ranges.iter().flat_map(|range| &range.changed) {

@@ -43,6 +43,11 @@ const TABLES: &str = "select c.oid, n.nspname, c.relname, c.relkind,
     from pg_catalog.pg_class c join pg_catalog.pg_namespace n on n.oid = c.relnamespace
     where c.relkind in ('r', 'p', 'v', 'm', 'f') and n.nspname !~ '^pg_' and n.nspname <> 'information_schema'";
 
+/// For a row of `pg_index`, the names of its key columns, with an empty one for an expression.
+pub(super) const INDEXED: &str = "(select string_agg(coalesce(attname, ''), chr(1) order by at)
+    from unnest(indkey::int2[]) with ordinality k(number, at)
+    left join pg_attribute on attrelid = indrelid and attnum = number where at <= indnkeyatts)";
+
 pub(super) fn tables(connection: &mut Connection) -> Result<Vec<Table>> {
     connection.query(&format!("{TABLES} order by 2, 3")).map(listed)
 }
@@ -53,6 +58,16 @@ pub(super) fn named(connection: &mut Connection, name: &str) -> Result<Option<Ta
         "{TABLES} and lower(n.nspname || '.' || c.relname collate \"default\") in (lower($1::text), lower('public.' || $1)) order by 2, 3"
     );
     Ok(find(&listed(connection.ask(&sql, &[name.as_bytes()])?), name).ok().cloned())
+}
+
+/// Those of the named tables that are there, and store rows.
+pub(super) fn with_rows(connection: &mut Connection, names: &[String]) -> Result<Vec<Table>> {
+    names
+        .iter()
+        .map(|name| named(connection, name))
+        .flatten_ok()
+        .filter_ok(Table::has_rows)
+        .collect()
 }
 
 /// The schema and the name of a table that is yet to be made.

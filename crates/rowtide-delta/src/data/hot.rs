@@ -79,12 +79,14 @@ impl HotFile {
         if lacking.first().is_some_and(|&at| slots[columns[at]].is_worth_filling(misses)) {
             let (opened, about) = (view.open_file(file)?, &view.files[file].add);
             let wanted = lacking.iter().map(|&at| columns[at]).collect_vec();
-            let projection = opened.project(&view.definition, &about.partition_values, &wanted);
-            if self.memory.has_room(projection.decoded_bytes(&opened, group)) {
-                let batches: Vec<_> =
-                    opened.read(projection.into(), group, None, PART_ROWS)?.try_collect()?;
-                for (decoded, at) in lacking.into_iter().enumerate() {
-                    let parts: Parts = batches.iter().map(|own| own[decoded].clone()).collect();
+            let project =
+                |columns| opened.project(&view.definition, &about.partition_values, columns);
+            if self.memory.has_room(project(&wanted).decoded_bytes(&opened, group)) {
+                // One by one: text that is not compressed keeps alive all that was read with it.
+                for at in lacking {
+                    let batches =
+                        opened.read(project(&columns[at..=at]).into(), group, None, PART_ROWS)?;
+                    let parts: Parts = batches.map_ok(|own| own[0].clone()).try_collect()?;
                     self.memory.keep(&slots[columns[at]], parts.clone(), bytes_of(&parts));
                     values[at] = Some(parts);
                 }

@@ -17,7 +17,7 @@ use serde::Deserialize;
 use toml::{Spanned, Value};
 
 use self::source::source;
-pub(super) use self::source::{Kind, Mode, Remote, Source};
+pub(super) use self::source::{Intake, Kind, Mode, Remote, Source};
 use super::Pipeline;
 use super::keys::{Keys, Section, place};
 use super::target::{Join, Target};

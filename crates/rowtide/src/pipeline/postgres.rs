@@ -16,7 +16,7 @@ use rowtide_db::postgres::{Log, Lsn, Settings};
 use tracing::{info, warn};
 
 use self::session::{Session, check_key, position_of};
-use super::file::{Kind, Source};
+use super::file::{Intake, Kind, Source};
 use super::target::{Sink, Target, Turn};
 use super::{Pipeline, Progress, RunOptions, Tap};
 use crate::{Bookmark, Result};
@@ -45,7 +45,6 @@ pub(super) fn log_of(source: &Source) -> Option<(&Settings, &str)> {
 
 /// One slot, with the targets that read it.
 pub(super) struct Database<'a> {
-    source: &'a Source,
     origin: &'a Origin,
     readers: Vec<Reader<'a>>,
     options: &'a RunOptions,
@@ -61,6 +60,7 @@ struct Reader<'a> {
     sink: usize,
     target: &'a Target,
     table: &'a str,
+    intake: &'a Intake,
 }
 
 impl Reader<'_> {
@@ -79,10 +79,10 @@ impl<'a> Database<'a> {
         let reader = |(sink, target): (usize, &'a Target)| {
             let own = &pipeline.sources[target.source];
             let table = &own.origin.as_ref().filter(|_| log_of(own) == log_of(source))?.table;
-            Some(Reader { sink, target, table })
+            Some(Reader { sink, target, table, intake: &own.intake })
         };
         let readers = pipeline.targets.iter().enumerate().filter_map(reader).collect();
-        Self { source, origin, readers, options, goal: None, round: None, session: None }
+        Self { origin, readers, options, goal: None, round: None, session: None }
     }
 
     pub(super) fn serves(&self, origin: &Origin) -> bool {
@@ -227,13 +227,16 @@ impl<'a> Database<'a> {
     }
 
     fn read(&self, session: &mut Session) -> Result<()> {
-        let (intake, share) = (&self.source.intake, self.options.memory / BATCH_SHARE);
+        // A batch is shared, so it keeps to the lowest limits.
+        let intakes = || self.readers.iter().map(|own| own.intake);
+        let wait = intakes().map(|own| own.batch_wait).min().unwrap_or_default();
+        let sizes = intakes().map(|own| own.batch_size.0 as usize);
+        let bytes = sizes.fold(self.options.memory / BATCH_SHARE, usize::min);
         (session.batch, session.moment, session.reserved) = (None, None, None);
         let until = self
             .goal
             .map(|goal| session.syncs.values().fold(goal, |goal, (_, own)| goal.max(own.lsn)));
-        let batch =
-            session.log.read(intake.batch_wait, share.min(intake.batch_size.0 as usize), until)?;
+        let batch = session.log.read(wait, bytes, until)?;
         // During a backlog, the changes from before an ALTER are still to come.
         let is_due =
             batch.is_current && session.looked.is_none_or(|last| last.elapsed() >= CATALOG_POLL);

@@ -1,6 +1,7 @@
 //! Text keys of many lengths, with long parts in common, against a plain map.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use rand::prelude::*;
 
@@ -44,4 +45,17 @@ fn each_key_has_its_last_row() {
         }
         assert_sound(&table);
     }
+}
+
+#[test]
+fn a_sync_in_no_order_rebuilds_a_lost_index() {
+    let (folder, random) = (tempfile::tempdir().unwrap(), &mut StdRng::seed_from_u64(0));
+    let table = table_in(folder.path());
+    let snapshot = lines("id,v", (0..200_000).map(|_| format!("k{:x},0", random.random::<u128>())));
+    load(&table, snapshot.clone());
+    std::fs::remove_dir_all(Path::new(table.name()).join("_rowtide/index")).unwrap();
+
+    let options = rowtide::WriteOptions::default();
+    let summary = table_in(folder.path()).sync(csv(snapshot), false, &options).unwrap();
+    assert_eq!(summary.counts.unchanged, 200_000);
 }

@@ -24,7 +24,7 @@ use super::values::Column;
 /// Values must read the same whatever the server's defaults, and a copy may take long.
 const SESSION: &str = "set datestyle = iso; set intervalstyle = postgres; set timezone = utc; \
     set extra_float_digits = 3; set bytea_output = hex; set standard_conforming_strings = on; \
-    select pg_catalog.set_config(name, '0', false) from pg_catalog.unnest(array['statement_timeout', \
+    select pg_catalog.set_config(name, '0', false) from pg_catalog.unnest(array['jit', 'statement_timeout', \
     'transaction_timeout', 'idle_session_timeout', 'idle_in_transaction_session_timeout']) name \
     where pg_catalog.current_setting(name, true) is not null";
 

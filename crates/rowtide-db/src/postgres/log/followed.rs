@@ -6,6 +6,7 @@ use itertools::Itertools;
 use rowtide_core::{ErrorKind, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::postgres::catalog::INDEXED;
 use crate::postgres::client::{Connection, Row};
 use crate::postgres::values::Column;
 use crate::postgres::{Settings, Table, catalog};
@@ -20,8 +21,9 @@ pub struct Followed {
     pub table: Table,
     /// The columns by which the log names a row.
     pub key: Vec<String>,
-    /// Whether the log has all of each old row, so that any other key can be used.
-    pub has_old_rows: bool,
+    /// If the log has all of each old row, the columns of each index that keeps them unique after
+    /// every change. Under any other key, one row's change could undo another's.
+    pub other_keys: Vec<Vec<String>>,
     /// A hash that changes whenever its rows may have changed without a trace in the log.
     pub signature: u64,
     pub(super) relation: Relation,
@@ -83,7 +85,8 @@ pub(super) fn describe(connection: &mut Connection, names: &[String]) -> Result<
                  with recursive used(oid) as (select a.atttypid union select within from used join pg_type using (oid), lateral (
                      values (typelem), (typbasetype) union select atttypid from pg_attribute where attrelid = typrelid
                      union select rngsubtype from pg_range where rngtypid = oid) inside(within))
-                 select array_agg(concat(oid, array(select enumlabel from pg_enum where enumtypid = pg_type.oid order by 1)) order by oid)
+                 select array_agg(concat(oid, array(select enumlabel from pg_enum where enumtypid = pg_type.oid order by oid),
+                     (select array_agg(attnum order by attnum) from pg_attribute where attrelid = typrelid and not attisdropped)) order by oid)
                  from used join pg_type using (oid)) end
          from {oids} join pg_attribute a on attrelid = t.oid
          where attnum > 0 and not attisdropped and attgenerated = '' order by attnum"
@@ -93,17 +96,20 @@ pub(super) fn describe(connection: &mut Connection, names: &[String]) -> Result<
         "select t.oid, c.oid::regclass, c.relreplident, case when c.oid <> t.oid then concat(c.relfilenode,
                  array(select xmin from pg_inherits where inhrelid in (select relid from pg_partition_ancestors(c.oid) where relid <> t.oid) order by inhrelid)) end,
              has_table_privilege(t.oid, 'select'), c.relpersistence,
-             (select string_agg(attname, chr(1) order by at)
-              from pg_index i, unnest(i.indkey::int2[]) with ordinality k(number, at), pg_attribute
-              where indrelid = c.oid and attrelid = c.oid and attnum = number and at <= indnkeyatts
+             (select {INDEXED} from pg_index where indrelid = c.oid
                   and indisvalid and indimmediate and case c.relreplident when 'i' then indisreplident else indisprimary end),
              c.oid, current_setting('server_version_num')::int >= 180000
                  and exists (select from pg_attribute where attrelid = c.oid and attgenerated <> '' and not attisdropped)
-         from {oids} join pg_class c on c.oid = t.oid or c.oid in (select relid from pg_partition_tree(t.oid) where isleaf)
+         from {oids}, lateral (select t.oid union select relid from pg_partition_tree(t.oid) where isleaf) part(oid)
+             join pg_class c on c.oid = part.oid
          order by c.oid <> t.oid, c.oid"
     ))?;
+    let unique = by_table(format!(
+        "select t.oid, {INDEXED} from {oids} join pg_index on indrelid = t.oid
+         where indisunique and indisvalid and indimmediate and indpred is null"
+    ))?;
     let followed = |table: &Table| {
-        let [columns, parts] = [&columns, &parts]
+        let [columns, parts, unique] = [&columns, &parts, &unique]
             .map(|own| own.get(&table.oid.to_string()).map_or(&[][..], Vec::as_slice));
         let column = |row: &Row| {
             Some(Column {
@@ -147,10 +153,15 @@ pub(super) fn describe(connection: &mut Connection, names: &[String]) -> Result<
             (name, _) if part[4] != "t" => Some(format!("GRANT SELECT ON {name} TO CURRENT_USER;")),
             _ => None,
         };
+        let has_old_rows = parts.iter().all(|own| own[2] == "f");
         Followed {
             table: table.clone(),
             key: names().map(String::from).collect(),
-            has_old_rows: parts.iter().all(|own| own[2] == "f"),
+            other_keys: unique
+                .iter()
+                .filter(|_| has_old_rows)
+                .map(|own| own[1].split('\x01').map(String::from).collect())
+                .collect(),
             signature,
             mend: parts.iter().find_map(mend),
             parts: parts.iter().filter_map(|own| own[7].parse().ok()).collect(),

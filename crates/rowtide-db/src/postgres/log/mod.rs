@@ -10,6 +10,7 @@ mod slot;
 mod snapshot;
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use bytes::BufMut;
@@ -50,12 +51,18 @@ pub struct Log {
     names: Vec<String>,
     tables: Vec<Followed>,
     decoder: Decoder,
+    /// Where the log ended when it was opened.
+    first_end: Lsn,
     confirmed: Lsn,
     saved: Option<Instant>,
 }
 
 fn id_of(reader: &str, table: &Followed) -> u64 {
     xxh3_64_with_seed(reader.as_bytes(), table.table.oid.into())
+}
+
+fn flushed(connection: &mut Connection) -> Result<Lsn> {
+    connection.value("select pg_current_wal_flush_lsn()")?.parse()
 }
 
 impl Log {
@@ -75,7 +82,7 @@ impl Log {
         let tables = followed::describe(&mut control, &names)?;
         followed::check(&mut control, &tables, slot)?;
         let with_readers =
-            tables.iter().zip(readers).map(|(own, (name, _))| (own, vec![id_of(name, own)]));
+            tables.iter().zip(readers).map(|(own, (name, _))| (own, id_of(name, own)));
         let slot = Slot::prepare(&mut control, slot, &with_readers.collect_vec())?;
 
         let mut stream = Connection::open(settings, true)?;
@@ -88,7 +95,7 @@ impl Log {
         stream.next()?;
         stream.set_patience(Some(PAUSE))?;
         stream.let_messages_gather();
-        let decoder = Decoder::new(memory);
+        let (decoder, first_end) = (Decoder::new(memory), flushed(&mut control)?);
         Ok(Self {
             settings: settings.clone(),
             control,
@@ -97,6 +104,7 @@ impl Log {
             names,
             tables,
             decoder,
+            first_end,
             confirmed: Lsn(0),
             saved: None,
         })
@@ -114,26 +122,37 @@ impl Log {
 
     /// Whether the log still has all that came after this position of a reader's.
     pub fn can_resume(&self, (reader, name): (usize, &str), position: &Position) -> bool {
+        // A reader that is ahead of the log has what a server that was set back has lost.
+        let is_within = |written| (written..=self.first_end).contains(&position.lsn);
         self.slot
             .tickets
             .get(&id_of(name, &self.tables[reader]))
-            .is_some_and(|&(ticket, written)| ticket == position.ticket && written <= position.lsn)
+            .is_some_and(|&(ticket, written)| ticket == position.ticket && is_within(written))
     }
 
     /// Looks at the tables again, for what the log does not tell.
     pub fn look_again(&mut self) -> Result<()> {
-        let tables = followed::describe(&mut self.control, &self.names)?;
-        if let Some((own, _)) =
-            tables.iter().zip(&self.tables).find(|(new, old)| new.table.oid != old.table.oid)
-        {
-            return Err(ErrorKind::Contention
-                .error(format!("another table is now called {}", own.table.name)));
+        self.look_at(0..self.tables.len())
+    }
+
+    fn look_at(&mut self, readers: Range<usize>) -> Result<()> {
+        let tables = followed::describe(&mut self.control, &self.names[readers.clone()])?;
+        let pairs = || tables.iter().zip(&self.tables[readers.clone()]);
+        for (new, old) in pairs() {
+            let name = &new.table.name;
+            if new.table.oid != old.table.oid {
+                return Err(
+                    ErrorKind::Contention.error(format!("another table is now called {name}"))
+                );
+            } else if old.other_keys.iter().any(|own| !new.other_keys.contains(own)) {
+                return Err(ErrorKind::Contention.error(format!("{name} has lost a key")));
+            }
         }
         self.slot.require_published(&mut self.control, &tables)?;
-        if tables.iter().zip(&self.tables).any(|(new, old)| new.signature != old.signature) {
+        if pairs().any(|(new, old)| new.signature != old.signature) {
             followed::check(&mut self.control, &tables, &self.slot.name)?;
         }
-        self.tables = tables;
+        self.tables.splice(readers, tables);
         Ok(())
     }
 
@@ -145,7 +164,7 @@ impl Log {
     /// A reader's table as it was then.
     pub fn snapshot(&mut self, moment: &Moment, reader: usize) -> Result<Snapshot> {
         let snapshot = moment.of(&self.names[reader])?;
-        self.look_again()?;
+        self.look_at(reader..reader + 1)?;
         Ok(snapshot)
     }
 
@@ -159,7 +178,7 @@ impl Log {
     pub fn end(&mut self) -> Result<Lsn> {
         // A commit of our own takes along those that did not wait for the disk.
         self.control.query("select pg_logical_emit_message(true, 'rowtide', '')")?;
-        self.control.value("select pg_current_wal_flush_lsn()")?.parse()
+        flushed(&mut self.control)
     }
 
     /// The next whole transactions: those of `wait` after the first, or in a backlog about `bytes`.
@@ -181,7 +200,7 @@ impl Log {
                         ErrorKind::Storage.error(format!("{} has ended its log", self.settings))
                     );
                 }
-                None if heard.elapsed() > SILENCE => {
+                None if messages == 0 && heard.elapsed() > SILENCE => {
                     return Err(ErrorKind::Storage.error(format!("{} is silent", self.settings)));
                 }
                 None => true,

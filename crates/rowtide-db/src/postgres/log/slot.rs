@@ -4,8 +4,9 @@
 //! whether it has missed anything. Its ticket does: the publication's comment lists the tickets of
 //! the readers for which the slot has been held back without a break, each with the position that
 //! it had written when the slot last moved. A reader that is behind that comes from a backup.
+//! The comment also has each table's entry, which tells whether it has been published all along.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use rowtide_core::{ErrorKind, Result};
@@ -14,16 +15,23 @@ use super::{Followed, Lsn};
 use crate::postgres::Settings;
 use crate::postgres::client::Connection;
 
+/// What a publication's comment starts with.
+const HEADING: &str = "Rowtide readers:";
+
+/// By table, a text that changes with any edit of how it is published.
+type Entries = BTreeMap<u32, String>;
+
 pub(super) struct Slot {
     pub(super) name: String,
     /// By reader.
     pub(super) tickets: BTreeMap<u64, (u64, Lsn)>,
+    entries: Entries,
     /// Whether it was gone, although readers relied on it.
     pub(super) was_lost: bool,
 }
 
 /// Its name goes into commands as it is.
-pub(super) fn check_name(name: &str) -> Result<()> {
+fn check_name(name: &str) -> Result<()> {
     let is_plain =
         name.bytes().all(|own| own.is_ascii_lowercase() || own.is_ascii_digit() || own == b'_');
     match is_plain && name.len() < 64 && name.starts_with(|own: char| own.is_ascii_lowercase()) {
@@ -45,63 +53,81 @@ pub(super) fn claim(connection: &mut Connection, name: &str) -> Result<()> {
     }
 }
 
-/// The tables in a publication.
-fn published(connection: &mut Connection, name: &str) -> Result<BTreeSet<u32>> {
+/// The tables that a publication has with all their rows, columns and kinds of change.
+fn published(connection: &mut Connection, name: &str) -> Result<Entries> {
+    // Versions before 15 lack the columns for filters.
     let rows = connection.query(&format!(
-        "select prrelid from pg_publication_rel join pg_publication p on p.oid = prpubid where pubname = '{name}'"
+        "select prrelid, concat(r.oid, '.', p.xmin) from pg_publication_rel r join pg_publication p on p.oid = prpubid
+         where pubname = '{name}' and pubinsert and pubupdate and pubdelete and pubtruncate and pubviaroot
+             and coalesce(to_json(r)->>'prqual', to_json(r)->>'prattrs') is null"
     ))?;
-    Ok(rows.iter().filter_map(|own| own[0].parse().ok()).collect())
+    Ok(rows.iter().filter_map(|own| Some((own[0].parse().ok()?, own[1].clone()))).collect())
+}
+
+/// The publication's comment and the slot's status, if they are there. Another program's are refused.
+fn look_up(connection: &mut Connection, name: &str) -> Result<[Option<String>; 2]> {
+    let mut first = |sql: String| connection.query(&sql).map(|own| own.concat().pop());
+    let comment = first(format!(
+        "select obj_description(oid, 'pg_publication') from pg_publication where pubname = '{name}'"
+    ))?;
+    let status = first(format!(
+        "select wal_status from pg_replication_slots where slot_name = '{name}' and database = current_database()"
+    ))?;
+    let (what, sql) = match &comment {
+        Some(own) if !own.starts_with(HEADING) => {
+            ("publication", format!("COMMENT ON PUBLICATION \"{name}\" IS '{HEADING}';"))
+        }
+        None if status.is_some() && !name.starts_with("rowtide_") => {
+            ("slot", format!("SELECT pg_drop_replication_slot('{name}');"))
+        }
+        _ => return Ok([comment, status]),
+    };
+    Err(ErrorKind::Refused
+        .error(format!("the {what} {name} may be another program's"))
+        .with_remedy(format!(
+            "choose another name for the slot, or if nothing else uses it, run:\n    {sql}"
+        )))
 }
 
 impl Slot {
-    /// Makes the publication have just these tables, each with its readers, and then the slot.
+    /// Makes the publication have just these tables, each with its reader, and then the slot.
     pub(super) fn prepare(
         connection: &mut Connection,
         name: &str,
-        tables: &[(&Followed, Vec<u64>)],
+        tables: &[(&Followed, u64)],
     ) -> Result<Self> {
-        let publication = connection.query(&format!(
-            "select obj_description(oid, 'pg_publication') from pg_publication where pubname = '{name}'"
-        ))?;
-        let comment = publication.first().map_or("", |own| &own[0]);
-        let published = published(connection, name)?;
-        let number = |own| u64::from_str_radix(own, 16).ok();
-        let tickets = comment
-            .split(' ')
-            .filter_map(|own| own.split(['=', '@']).collect_tuple())
-            .filter_map(|(reader, own, written)| {
-                Some((number(reader)?, (number(own)?, written.parse().ok()?)))
-            });
-        let mut slot = Self { name: name.into(), tickets: tickets.collect(), was_lost: false };
-
-        let status = connection.value(&format!("select wal_status from pg_replication_slots where slot_name = '{name}' and database = current_database()"))?;
-        let is_sound = !["", "lost"].contains(&status.as_str());
+        let [comment, status] = look_up(connection, name)?;
+        let (mut slot, now) =
+            (Self::of(name, comment.as_deref().unwrap_or_default()), published(connection, name)?);
+        let is_sound = status.as_ref().is_some_and(|own| own != "lost");
         slot.was_lost = !is_sound && !slot.tickets.is_empty();
-        let kept = tables
-            .iter()
-            .filter(|(own, _)| is_sound && published.contains(&own.table.oid))
-            .flat_map(|(_, readers)| readers)
-            .collect_vec();
+        let is_unbroken = |table| {
+            now.get(table).is_some_and(|now| slot.entries.get(table).is_none_or(|own| own == now))
+        };
+        let kept = tables.iter().filter(|(own, _)| is_sound && is_unbroken(&own.table.oid));
+        let kept = kept.map(|(_, reader)| reader).collect_vec();
         slot.tickets.retain(|reader, _| kept.contains(&reader));
 
         let tables =
             tables.iter().map(|(own, _)| &own.table).unique_by(|own| own.oid).collect_vec();
         let listed = tables.iter().map(|own| own.alone()).join(", ");
-        let publish = if publication.is_empty() {
-            format!(
-                "create publication \"{name}\" for table {listed} with (publish_via_partition_root)"
-            )
-        } else if !tables.iter().map(|own| own.oid).sorted().eq(published) {
-            format!("alter publication \"{name}\" set table {listed}")
+        let options = "publish = 'insert, update, delete, truncate', publish_via_partition_root";
+        let publish = if comment.is_none() {
+            format!("create publication \"{name}\" for table {listed} with ({options})")
+        } else if !tables.iter().map(|own| &own.oid).sorted().eq(now.keys()) {
+            let alter = format!("alter publication \"{name}\" set");
+            format!("{alter} table {listed}; {alter} ({options})")
         } else {
             String::new()
         };
-        connection.query(&format!("{publish}; {}", slot.comment()))?;
+        connection.query(&format!("begin; {publish}"))?;
+        slot.entries = published(connection, name)?;
+        connection.query(&format!("{}; commit", slot.comment()))?;
         // A slot cannot be read from before its publication was made.
-        if !status.is_empty() && (!is_sound || publication.is_empty()) {
-            connection.query(&format!("select pg_drop_replication_slot('{name}')"))?;
-        }
-        if !is_sound || publication.is_empty() {
+        if !is_sound || comment.is_none() {
+            if status.is_some() {
+                connection.query(&format!("select pg_drop_replication_slot('{name}')"))?;
+            }
             connection.query(&format!(
                 "select pg_create_logical_replication_slot('{name}', 'pgoutput')"
             ))?;
@@ -109,27 +135,47 @@ impl Slot {
         Ok(slot)
     }
 
-    /// The log just leaves out a table that is not published, from version 18 even without a publication.
+    /// The log just leaves out what is not published, from version 18 even without a publication.
     pub(super) fn require_published(
         &self,
         connection: &mut Connection,
         tables: &[Followed],
     ) -> Result<()> {
         let name = &self.name;
-        let published = published(connection, name)?;
-        tables.iter().find(|own| !published.contains(&own.table.oid)).map_or(Ok(()), |own| {
+        let now = published(connection, name)?;
+        let is_edited =
+            |own: &&Followed| now.get(&own.table.oid) != self.entries.get(&own.table.oid);
+        tables.iter().find(is_edited).map_or(Ok(()), |own| {
             Err(ErrorKind::Contention
-                .error(format!("{} has left the publication {name}", own.table.name)))
+                .error(format!("the publication {name} was altered for {}", own.table.name)))
         })
+    }
+
+    fn of(name: &str, comment: &str) -> Self {
+        let number = |own: &str| u64::from_str_radix(own, 16).ok();
+        let ticket = |word: &str| {
+            let (reader, own, written) = word.split(['=', '@']).collect_tuple()?;
+            Some((number(reader)?, (number(own)?, written.parse().ok()?)))
+        };
+        let entry = |word: &str| {
+            word.split_once(':').and_then(|(table, own)| Some((table.parse().ok()?, own.into())))
+        };
+        Self {
+            name: name.into(),
+            tickets: comment.split(' ').filter_map(ticket).collect(),
+            entries: comment.split(' ').filter_map(entry).collect(),
+            was_lost: false,
+        }
     }
 
     fn comment(&self) -> String {
         let tickets = self
             .tickets
             .iter()
-            .map(|(reader, (own, written))| format!("{reader:x}={own:x}@{written}"))
-            .join(" ");
-        format!("comment on publication \"{}\" is 'Rowtide readers: {tickets}'", self.name)
+            .map(|(reader, (own, written))| format!("{reader:x}={own:x}@{written}"));
+        let entries = self.entries.iter().map(|(table, own)| format!("{table}:{own}"));
+        let words = tickets.chain(entries).join(" ");
+        format!("comment on publication \"{}\" is '{HEADING} {words}'", self.name)
     }
 
     /// Gives a reader a new ticket, for a copy that it is about to make.
@@ -148,13 +194,10 @@ impl Slot {
 pub fn teardown(settings: &Settings, name: &str) -> Result<bool> {
     let mut connection = Connection::open(settings, false)?;
     claim(&mut connection, name)?;
-    let slot = format!(
-        "from pg_replication_slots where slot_name = '{name}' and database = current_database()"
-    );
-    let found = connection.query(&format!(
-        "select 1 {slot} union all select 1 from pg_publication where pubname = '{name}'"
-    ))?;
-    connection.query(&format!("select pg_drop_replication_slot(slot_name) {slot}"))?;
+    let [comment, status] = look_up(&mut connection, name)?;
+    if status.is_some() {
+        connection.query(&format!("select pg_drop_replication_slot('{name}')"))?;
+    }
     connection.query(&format!("drop publication if exists \"{name}\""))?;
-    Ok(!found.is_empty())
+    Ok(comment.or(status).is_some())
 }

@@ -11,6 +11,7 @@ use rowtide_core::{ErrorKind, Layout, Result};
 use super::rule::{CHAR, TEXT, VARCHAR};
 use super::state::{State, TableSettings};
 use crate::postgres::Table;
+use crate::postgres::catalog::INDEXED;
 use crate::postgres::client::{Connection, Row};
 use crate::postgres::values::{Column, UUID};
 
@@ -78,9 +79,7 @@ impl Definition {
         ))?;
         let indexes = connection.query(&format!(
             "select (select string_agg(relname, chr(1)) from pg_class where oid = indexrelid or oid in (select relid from pg_partition_tree(indexrelid))),
-                 indisunique,
-                 (select string_agg(coalesce(attname, ''), chr(1) order by at) from unnest(indkey::int2[]) with ordinality k(number, at)
-                  left join pg_attribute on attrelid = indrelid and attnum = number where at <= indnkeyatts)
+                 indisunique, {INDEXED}
              from pg_index join pg_class c on c.oid = indexrelid join pg_am a on a.oid = relam
              where indrelid = {oid} and indisvalid and indpred is null and amname in ('btree', 'hash')"
         ))?;
@@ -200,8 +199,9 @@ impl Definition {
 impl Attribute {
     /// Whether values that differ here can be equal in the database.
     pub(super) fn is_loose(&self) -> bool {
-        self.column.data_type().is_string()
-            && (!self.collation.is_empty() || ![TEXT, CHAR, VARCHAR, UUID].contains(&self.item))
+        let is_padded = self.item == CHAR && self.column.modifier >= 0;
+        let has_one_spelling = is_padded || [TEXT, VARCHAR, UUID].contains(&self.item);
+        self.column.data_type().is_string() && !(has_one_spelling && self.collation.is_empty())
     }
 
     fn of(row: &Row) -> Result<Self> {

@@ -197,7 +197,8 @@ impl TargetTable {
     pub fn is_tied(&self) -> Result<bool> {
         self.session_to_read()?.with(|connection| {
             let Some(own) = catalog::named(connection, &self.name)? else { return Ok(false) };
-            Ok(ties::Ties::among(connection, &self.store.together)?.has(own.oid))
+            let together = catalog::with_rows(connection, &self.store.together)?;
+            Ok(ties::Ties::among(connection, &together)?.has(own.oid))
         })
     }
 

@@ -220,9 +220,12 @@ impl Rows {
             )
         };
         let condition = |(at, &column): (usize, &usize)| {
-            let Attribute { quoted, loose, .. } = &self.attributes[column];
+            let Attribute { quoted, declared, exact, loose, .. } = &self.attributes[column];
             if nulls.contains(at) {
                 format!("t.{quoted} is null")
+            } else if declared != exact {
+                // A domain over an enum has no `=` of its own.
+                format!("t.{quoted}::{loose} = k.k{at}::{loose}")
             } else {
                 format!("t.{quoted} = k.k{at}::{loose}")
             }

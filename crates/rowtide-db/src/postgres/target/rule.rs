@@ -90,9 +90,9 @@ impl ColumnRule {
                 .then_some(text.into())
             })),
             (DataType::Utf8View, CHAR) if most.is_some() => Ok(each_text(values, |text| {
-                let (text, most) = (text.trim_end_matches(' '), most?);
-                (!text.contains('\0') && text.chars().count() <= most)
-                    .then(|| format!("{text:most$}").into())
+                let text = text.trim_end_matches(' ');
+                let padding = most?.checked_sub(text.chars().count())?;
+                (!text.contains('\0')).then(|| (text.to_owned() + &" ".repeat(padding)).into())
             })),
             (DataType::Utf8View, UUID) => Ok(each_text(values, |text| {
                 let mut buffer = Uuid::encode_buffer();

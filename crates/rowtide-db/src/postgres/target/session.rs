@@ -89,14 +89,14 @@ impl Session {
         is_shared: bool,
     ) -> Result<Arc<Self>> {
         // Before the snapshot, in which a table that is rewritten later would look empty.
-        let mut sql = String::from("begin isolation level repeatable read");
-        for name in names {
-            let table = catalog::named(&mut connection, name)?.filter(catalog::Table::has_rows);
-            sql.extend(table.map(|own| format!("; lock {} in {mode} mode", own.alone())));
-        }
-        connection.query(&(sql + "; set constraints all deferred"))?;
+        let tables = catalog::with_rows(&mut connection, names)?;
+        let locks =
+            tables.iter().map(|own| format!("lock {} in {mode} mode;", own.alone())).join("");
+        connection.query(&format!(
+            "begin isolation level repeatable read; {locks} set constraints all deferred"
+        ))?;
         let ties =
-            if mode == READS { Ties::default() } else { Ties::among(&mut connection, names)? };
+            if mode == READS { Ties::default() } else { Ties::among(&mut connection, &tables)? };
         let (connection, (waiting, written)) = (Mutex::new(Ok(connection)), Default::default());
         Ok(Arc::new(Self {
             connections: connections.clone(),

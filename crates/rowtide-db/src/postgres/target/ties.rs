@@ -6,7 +6,7 @@ use itertools::Itertools;
 use rowtide_core::{ErrorKind, Result};
 
 use super::definition::number;
-use crate::postgres::catalog;
+use crate::postgres::Table;
 use crate::postgres::client::Connection;
 
 #[derive(Default)]
@@ -18,19 +18,16 @@ pub(super) struct Ties {
 }
 
 impl Ties {
-    pub(super) fn among(connection: &mut Connection, names: &[String]) -> Result<Self> {
-        let tables: Vec<_> =
-            names.iter().map(|name| catalog::named(connection, name)).try_collect()?;
-        let (oids, mut ties) = (
-            format!("any('{{{}}}')", tables.iter().flatten().map(|own| own.oid).join(",")),
-            Self::default(),
-        );
+    pub(super) fn among(connection: &mut Connection, tables: &[Table]) -> Result<Self> {
+        let (oids, mut ties) = (tables.iter().map(|own| own.oid).collect_vec(), Self::default());
+        // A cascade can also come by way of a table that is not among them.
         for row in connection.query(&format!(
             "select conrelid, confrelid, concat(confdeltype, confupdtype) ~ '[cnd]' from pg_constraint
-             where contype = 'f' and conrelid = {oids} and confrelid = {oids}"
+             where contype = 'f' and conrelid = any('{{{}}}')",
+            oids.iter().join(",")
         ))? {
             let (child, parent) = (number(&row[0])?, number(&row[1])?);
-            ties.pairs.extend((child != parent).then_some((child, parent)));
+            ties.pairs.extend((child != parent && oids.contains(&parent)).then_some((child, parent)));
             ties.acted_on.extend((row[2] == "t").then_some(child));
         }
         Ok(ties)

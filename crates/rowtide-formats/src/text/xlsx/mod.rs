@@ -22,7 +22,7 @@ use crate::values::{Habit, Rules};
 const GRID_BYTES: usize = 1 << 20;
 
 /// A sheet is parsed on one core, so up to this size that is done only once.
-const KEPT_BYTES: usize = 128 << 20;
+const KEPT_BYTES: usize = 64 << 20;
 
 pub(crate) fn open(input: Input, options: &ReadOptions) -> Result<Arc<dyn RowSource>> {
     let mut workbook = Workbook::open(&input)?;
@@ -118,6 +118,8 @@ impl Sheet {
         let (mut grids, mut bytes) = (Vec::new(), 0);
         self.emit_grids(workbook, &mut |grid| {
             bytes += grid.text.len() + size_of_val(grid.spans.as_slice());
+            // What is kept of a rejected row is not counted.
+            bytes += if grid.misfits.is_empty() { 0 } else { KEPT_BYTES };
             grids.push(grid);
             bytes <= KEPT_BYTES
         })?;

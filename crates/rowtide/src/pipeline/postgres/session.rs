@@ -42,7 +42,7 @@ pub(super) fn position_of(bookmark: &Bookmark) -> Option<Position> {
     Position::of(&bookmark.position, &bookmark.marks)
 }
 
-pub(super) fn bookmark_at(position: &Position) -> Bookmark {
+fn bookmark_at(position: &Position) -> Bookmark {
     Bookmark { marks: position.marks(), ..Bookmark::now(position.lsn.to_string()) }
 }
 
@@ -206,7 +206,7 @@ impl Session {
 }
 
 /// A change that does not fit stays in the log, also once its row has been corrected.
-pub(super) fn stuck(error: Error, sink: &Sink) -> Error {
+fn stuck(error: Error, sink: &Sink) -> Error {
     if error.kind() != ErrorKind::BadInput {
         return error;
     }
@@ -218,7 +218,7 @@ pub(super) fn stuck(error: Error, sink: &Sink) -> Error {
 }
 
 /// What a transform joins. Its partial rows are completed from a version that stood at `lsn` too.
-pub(super) fn joined(turn: &Turn, lsn: Option<Lsn>, source: &str) -> Result<Tables> {
+fn joined(turn: &Turn, lsn: Option<Lsn>, source: &str) -> Result<Tables> {
     let mut tables = turn.tables.clone();
     for leader in &turn.leaders {
         let newest = leader.table.version(At::Newest)?;
@@ -244,14 +244,12 @@ pub(super) fn joined(turn: &Turn, lsn: Option<Lsn>, source: &str) -> Result<Tabl
 
 /// The log names a deleted row only by the source's own key.
 pub(super) fn check_key(table: &Followed, sink: &Sink) -> Result<()> {
-    let own = table
-        .key
-        .iter()
-        .map(|name| fold(renamed(&sink.source.options.rename, name)))
-        .sorted()
-        .collect_vec();
-    let given = sink.key_in_source()?.iter().map(|name| fold(name)).sorted().collect_vec();
-    if given.is_empty() || given == own || table.has_old_rows || sink.target.is_mirror {
+    let given: BTreeSet<_> = sink.key_in_source()?.iter().map(|name| fold(name)).collect();
+    let as_given = |key: &Vec<String>| -> BTreeSet<_> {
+        key.iter().map(|name| fold(renamed(&sink.source.options.rename, name))).collect()
+    };
+    let is_unique = table.other_keys.iter().any(|own| as_given(own).is_subset(&given));
+    if given.is_empty() || given == as_given(&table.key) || is_unique || sink.target.is_mirror {
         return Ok(());
     }
     Err(ErrorKind::Usage
@@ -260,10 +258,10 @@ pub(super) fn check_key(table: &Followed, sink: &Sink) -> Result<()> {
             table.table.name,
             table.key.join(", ")
         ))
-        .with_remedy("use that key, or give the source table REPLICA IDENTITY FULL"))
+        .with_remedy("use that key, or give the source table REPLICA IDENTITY FULL and a unique index, not DEFERRABLE, on the target's key"))
 }
 
-pub(super) fn drop_other_columns(sink: &Sink, names: &[String]) -> Result<()> {
+fn drop_other_columns(sink: &Sink, names: &[String]) -> Result<()> {
     let mut drop = sink.newest()?.map(|own| own.layout().names()).unwrap_or_default();
     drop.retain(|own| find_name(names, own).is_none());
     if drop.is_empty() {
