@@ -166,7 +166,9 @@ impl Session<'_> {
             return self.roll_back().and(Err(error));
         }
         self.settings.reset(true);
-        (self.transaction, self.ending) = (None, Some(Ending::Committed));
+        if self.transaction.take().is_some() {
+            self.ending = Some(Ending::Committed);
+        }
         Ok(())
     }
 

@@ -51,7 +51,7 @@ fn name_rows(rows: &mut SetExpr, spellings: &Spellings) -> HashMap<String, Ident
             }
         };
         if !is_so_called || !taken.insert(name.clone()) {
-            let shown = if is_so_called { spellings.word(&name) } else { name.clone() };
+            let shown = if is_so_called { spellings.column(&name) } else { name.clone() };
             let alias = Ident::with_quote('"', format!("{HIDDEN}{at}:{shown}"));
             hidden.entry(name).or_insert(alias.clone());
             *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias };

@@ -203,7 +203,8 @@ fn exact_number(text: &str) -> Option<Expr> {
     if places > 0 {
         let digits = format!("{digits:0>width$}");
         let (whole, fraction) = digits.split_at(digits.len() - width);
-        return Some(Expr::value(Value::Number(format!("{sign}0{whole}.{fraction}"), false)));
+        let whole = whole.trim_start_matches('0');
+        return Some(Expr::value(Value::Number(format!("{sign}{whole:0>1}.{fraction}"), false)));
     }
     let number = Value::Number(format!("{sign}{digits}{}", "0".repeat(width)), false);
     let precision = ExactNumberInfo::PrecisionAndScale((digits.len() + width) as u64, 0);

@@ -48,7 +48,8 @@ impl Spellings {
         self.add_columns(layout.names());
     }
 
-    pub(crate) fn column(&self, folded: &str) -> String {
+    /// A column's name as its alias or its table has it.
+    pub fn column(&self, folded: &str) -> String {
         let known = self.aliases.get(folded).or(self.columns.get(folded));
         known.cloned().unwrap_or_else(|| self.word(folded))
     }
