@@ -39,8 +39,9 @@ def open_table(harness: Harness, report: Report) -> None:
     """Successive batches through the library. The first opens the table, and is not counted."""
     dataset, rowtide, peer = harness.lineitem(), harness.rowtide, harness.duckdb
     batches = dataset.batches(1_000, 1 + 2 * harness.repeats)
-    ours, theirs = harness.fresh_copy(rowtide, dataset), harness.fresh_copy(peer, dataset)
+    ours = harness.fresh_copy(rowtide, dataset)
     seconds = subprocess.check_output([rowtide.open_table, ours, *batches]).split()
+    theirs = harness.fresh_copy(peer, dataset)
     peer_runs = [peer.apply(batch, theirs, dataset.key) for batch in batches]
     check_equal("open table", [(rowtide, ours), (peer, theirs)])
     timings = {
