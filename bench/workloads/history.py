@@ -46,14 +46,21 @@ def _rows_of_keys(batch: Path) -> str:
     return f"from t where id in ({', '.join(map(str, keys.to_pylist()))})"
 
 
-class DuckDBDimension(DuckDB):
-    """A join for the changed rows, an UPDATE of their end, and an INSERT."""
+class DuckDBHistory(DuckDB):
+    """Loads each row with the columns that its shape generates."""
+
+    generated: str
 
     def load(self, dataset: data.Dataset, table: Path) -> Run:
-        period = f"date '{LOADED}' as valid_from, date '{OPEN_END}' as valid_to"
         return self.execute(
-            table, f"create table t as select *, {period} from {literal(dataset.rows)}"
+            table, f"create table t as select *, {self.generated} from {literal(dataset.rows)}"
         )
+
+
+class DuckDBDimension(DuckDBHistory):
+    """A join for the changed rows, an UPDATE of their end, and an INSERT."""
+
+    generated = f"date '{LOADED}' as valid_from, date '{OPEN_END}' as valid_to"
 
     def apply(self, batch: Path, table: Path, key: tuple[str, ...]) -> Run:
         is_open = f"t.valid_to = date '{OPEN_END}'"
@@ -71,14 +78,10 @@ class DuckDBDimension(DuckDB):
         )
 
 
-class DuckDBLedger(DuckDB):
+class DuckDBLedger(DuckDBHistory):
     """One join for each key's newest posting, and one INSERT of both halves."""
 
-    def load(self, dataset: data.Dataset, table: Path) -> Run:
-        first = f"1::bigint as rev, 1 as record_count, date '{LOADED}' as changed_at"
-        return self.execute(
-            table, f"create table t as select *, {first} from {literal(dataset.rows)}"
-        )
+    generated = f"1::bigint as rev, 1 as record_count, date '{LOADED}' as changed_at"
 
     def apply(self, batch: Path, table: Path, key: tuple[str, ...]) -> Run:
         posted = f"date '{CHANGED}' as changed_at"
@@ -99,14 +102,10 @@ class DuckDBLedger(DuckDB):
         )
 
 
-class DuckDBRevisions(DuckDB):
+class DuckDBRevisions(DuckDBHistory):
     """One join for each key's newest revision, and one INSERT."""
 
-    def load(self, dataset: data.Dataset, table: Path) -> Run:
-        first = f"1::bigint as rev, 'i' as op, date '{LOADED}' as changed_at"
-        return self.execute(
-            table, f"create table t as select *, {first} from {literal(dataset.rows)}"
-        )
+    generated = f"1::bigint as rev, 'i' as op, date '{LOADED}' as changed_at"
 
     def apply(self, batch: Path, table: Path, key: tuple[str, ...]) -> Run:
         return self.execute(
